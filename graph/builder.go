@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/belay-go/belay/internal/engine"
 )
 
 // Start and End are where a run enters and leaves a graph.
 const (
-	Start = "__start__"
-	End   = "__end__"
+	Start = engine.Start
+	End   = engine.End
 )
 
 // NodeFunc is a node. It edits its private copy of the state, and the changes are

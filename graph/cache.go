@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/engine"
 )
 
 // Cache is a Memo whose result is also shared, for ttl, with the graph's other
@@ -17,11 +18,11 @@ func Cache[K, T any](ctx context.Context, id string, key K, ttl time.Duration, f
 	if ttl <= 0 {
 		return zero, fmt.Errorf("cache %q: its lifetime must be positive", id)
 	}
-	codec, err := codecFor[T](id)
+	codec, err := engine.CodecFor[T](id)
 	if err != nil {
 		return zero, err
 	}
-	_, names, err := identify(id, []K{key})
+	_, names, err := engine.Identify(id, []K{key})
 	if err != nil {
 		return zero, err
 	}
@@ -38,7 +39,7 @@ func Cache[K, T any](ctx context.Context, id string, key K, ttl time.Duration, f
 		if err != nil {
 			return zero, err
 		}
-		data, err := checkSize(codec.Encode(&value))
+		data, err := engine.CheckSize(codec.Encode(&value))
 		if err == nil {
 			_, _ = here.Items.Put(ctx, checkpoint.Item{Key: where, Value: data, Version: checkpoint.AnyVersion}, ttl)
 		}

@@ -2,16 +2,17 @@ package graph
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
+	"github.com/belay-go/belay/internal/session"
 )
 
-// pollEvery is how often a process looks for cancellations and due threads.
+// pollEvery is how often a process looks for cancellations.
 const pollEvery = 250 * time.Millisecond
 
 // Cancel ends a thread's run for good, wherever it is being driven, and returns
@@ -20,76 +21,56 @@ const pollEvery = 250 * time.Millisecond
 func (ts *Threads) Cancel(ctx context.Context, thread string) error {
 	row, err := ts.row(ctx, thread)
 	if err != nil {
-		return inThread(thread, err)
+		return engine.InThread(thread, err)
 	}
-	// The request names the newest record, so that it cannot hit a later run.
-	request := binary.AppendVarint(nil, row.Last)
+	request := session.CancelRequest(row.Last)
 	posted := func(row checkpoint.Thread) bool {
 		return slices.ContainsFunc(row.Inbox, func(m checkpoint.Message) bool { return slices.Equal(m.Body, request) })
 	}
 	for n := 1; ; n++ {
-		err := ts.change(ctx, thread, func(s *session) ([]journal.Op, error) {
-			if !s.cancels(request) {
+		err := ts.change(ctx, thread, func(s *claim) ([]journal.Op, error) {
+			if !session.Cancels(s.thread, request) {
 				return nil, nil
 			}
-			return []journal.Op{&journal.Stop{At: now(), Status: journal.Cancelled}}, nil
+			return []journal.Op{&journal.Stop{At: engine.Now(), Status: journal.Cancelled}}, nil
 		})
 		if !errors.Is(err, ErrBusy) {
 			return err
 		}
 		if row, err = ts.row(ctx, thread); err != nil {
-			return inThread(thread, err)
+			return engine.InThread(thread, err)
 		}
 		if !posted(row) {
 			if n > 1 { // a driver has dealt with it
 				return nil
 			}
 			if err := ts.store.Post(ctx, thread, request); err != nil {
-				return inThread(thread, err)
+				return engine.InThread(thread, err)
 			}
 			ts.deliver(ctx, thread)
 		}
-		if !sleep(ctx, nil, min(time.Duration(n)*5*time.Millisecond, pollEvery)) {
-			return inThread(thread, ended(ctx))
+		if !engine.Wait(ctx, min(time.Duration(n)*5*time.Millisecond, pollEvery)) {
+			return engine.InThread(thread, engine.Ended(ctx))
 		}
 	}
 }
 
-func (s *session) cancels(request []byte) bool {
-	seq, _ := binary.Varint(request)
-	return seq >= s.thread.Run.Begun && !s.thread.Status.Finished()
-}
-
-// readInbox reports whether a message cancels the run. If none does, they are all
-// stale, and the next write removes them. The caller holds mu.
-func (s *session) readInbox(inbox []checkpoint.Message) bool {
-	if len(inbox) == 0 {
-		return false
-	}
-	s.read = inbox[len(inbox)-1].ID
-	cancelled := slices.ContainsFunc(inbox, func(m checkpoint.Message) bool { return s.cancels(m.Body) })
-	if !cancelled {
-		s.pending.Ack = s.read
-	}
-	return cancelled
-}
-
 // watch lets cancellations reach d until the returned function is called.
-func (ts *Threads) watch(d *driver) (unwatch func()) {
+func (ts *Threads) watch(thread string, d *engine.Driver) (unwatch func()) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	if ts.drivers == nil {
-		ts.drivers = map[string]*driver{}
+		ts.drivers = map[string]*engine.Driver{}
 	}
-	ts.drivers[d.lease.Thread] = d
+	ts.drivers[thread] = d
 	if ts.poll == nil {
 		ts.poll = time.AfterFunc(pollEvery, ts.pollInboxes)
 	}
 	return func() {
 		ts.mu.Lock()
 		defer ts.mu.Unlock()
-		if ts.drivers[d.lease.Thread] == d {
-			delete(ts.drivers, d.lease.Thread)
+		if ts.drivers[thread] == d {
+			delete(ts.drivers, thread)
 		}
 		if len(ts.drivers) == 0 && ts.poll != nil {
 			ts.poll.Stop()
@@ -121,14 +102,6 @@ func (ts *Threads) deliver(ctx context.Context, thread string) {
 		return
 	}
 	if row, err := ts.store.Thread(ctx, thread); err == nil {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if d.readInbox(row.Inbox) {
-			d.cancelled = true
-			d.stop(ErrCancelled)
-			if d.onCancel != nil {
-				d.onCancel()
-			}
-		}
+		d.Deliver(row.Inbox)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/plan"
 	"github.com/belay-go/belay/internal/state"
@@ -20,30 +21,16 @@ import (
 // own threads.
 type Graph[S any] struct {
 	*Threads
-	settings   *settings
-	codec      *state.Codec[S]
-	migrations []migration[S]
-	nodes      []*node[S]          // Start, then as declared
-	byName     map[string]*node[S] // former names too
-	edges      []journal.Edge
-	planner    *plan.Planner
-}
-
-type node[S any] struct {
-	policy
-	name    string
-	index   int
-	fn      NodeFunc[S]
-	to      []string // always triggered
-	pick    router[S]
-	choices []string
+	core     engine.Graph[S]
+	settings *settings
+	edges    []journal.Edge
 }
 
 // Name returns the name given to New.
 func (g *Graph[S]) Name() string { return g.graph }
 
 // Breakers returns the state of the graph's circuits.
-func (g *Graph[S]) Breakers() []resilience.BreakerStatus { return g.settings.breakers.Status() }
+func (g *Graph[S]) Breakers() []resilience.BreakerStatus { return g.settings.Breakers.Status() }
 
 // Compile checks the graph and binds it to a store, reporting every mistake at
 // once. With a nil store, the graph can only be the child of a Call.
@@ -52,11 +39,11 @@ func (b *Builder[S]) Compile(store checkpoint.Store, opts ...CompileOption) (*Gr
 	for _, opt := range opts {
 		opt(s)
 	}
-	s.breakers = cmp.Or(s.breakers, new(resilience.Breakers))
+	s.Breakers = cmp.Or(s.Breakers, new(resilience.Breakers))
 	c := compiler[S]{errs: slices.Clone(b.mistakes), Graph: &Graph[S]{
 		Threads:  &Threads{store: store, graph: b.name, lease: s.lease},
 		settings: s,
-		byName:   map[string]*node[S]{},
+		core:     engine.Graph[S]{Name: b.name, Rules: s.rules, Parallel: s.parallel, ByName: map[string]*engine.Node[S]{}},
 	}}
 	c.checkSettings()
 	c.addNodes(b)
@@ -99,22 +86,23 @@ func (c *compiler[S]) checkSettings() {
 	if s.lease < minLease {
 		c.fail("the lease is %v, and must be at least %v", s.lease, minLease)
 	}
-	if c.store == nil && (s.budget != resilience.Budget{} || s.listeners != nil || s.tracers != nil) {
+	if c.store == nil && (s.Budget != resilience.Budget{} || s.Listeners.Any() || s.Tracers != nil) {
 		c.fail("a child graph runs under its parent's Budget, Listen and Trace: give them to the parent, or a Timeout to the calling node")
 	}
-	if s.parallel < 0 || s.budget.Time < 0 || s.budget.Retries < 0 {
+	if s.parallel < 0 || s.Budget.Time < 0 || s.Budget.Retries < 0 {
 		c.fail("MaxParallel or the budget is negative")
 	}
-	if c.codec, err = state.For[S](); err == nil {
-		err = c.codec.Check(s.rules)
+	c.core.Codec, err = state.For[S]()
+	if err == nil {
+		err = c.core.Codec.Check(s.rules)
 	}
 	if err != nil {
 		c.fail("the state: %w", err)
 	}
 	for _, m := range s.migrations {
 		switch m := m.(type) {
-		case migration[S]:
-			c.migrations = append(c.migrations, m)
+		case engine.Migration[S]:
+			c.core.Migrations = append(c.core.Migrations, m)
 		case error:
 			c.fail("a migration's old state: %w", m)
 		default:
@@ -124,69 +112,76 @@ func (c *compiler[S]) checkSettings() {
 }
 
 func (c *compiler[S]) addNodes(b *Builder[S]) {
-	c.add(&node[S]{name: Start, policy: newPolicy(nil)})
+	c.add(&engine.Node[S]{Name: Start, Policy: newPolicy(nil).Policy})
 	for _, decl := range b.nodes {
-		n := &node[S]{name: decl.name, fn: decl.fn, policy: newPolicy(b.defaults)}
-		if n.fallback == n.name {
-			n.fallback = ""
-		}
-		if n.onUnknown == n.name {
-			n.onUnknown = ""
-		}
-		if own := newPolicy(decl.opts); own.atMostOnce {
-			n.retry = own.retry // a default does not contradict it
-		}
-		n.set(decl.opts)
-		if err := checkName("a node's name", n.name); err != nil {
+		if err := checkName("a node's name", decl.name); err != nil {
 			c.fail("%w", err)
 			continue
 		}
-		for _, err := range c.checkNode(n) {
-			c.fail("node %q: %w", n.name, err)
+		p := decl.policy(b.defaults)
+		for _, err := range c.checkNode(decl, p) {
+			c.fail("node %q: %w", decl.name, err)
 		}
+		fn := decl.fn
 		for _, wrap := range slices.Backward(b.wrappers) {
-			n.fn = wrap(n.fn)
+			fn = wrap(fn)
 		}
-		c.add(n)
+		c.add(&engine.Node[S]{Name: decl.name, Fn: fn, Policy: p.Policy})
 	}
 }
 
-func (c *compiler[S]) add(n *node[S]) {
-	for _, name := range append([]string{n.name}, n.formerly...) {
+// policy returns the node's own options, over those defaults that can apply to it.
+func (n nodeDecl[S]) policy(defaults []NodeOption) policy {
+	p := newPolicy(defaults)
+	if p.Fallback == n.name {
+		p.Fallback = ""
+	}
+	if p.OnUnknown == n.name {
+		p.OnUnknown = ""
+	}
+	if own := newPolicy(n.opts); own.AtMostOnce {
+		p.Retry = own.Retry
+	}
+	p.set(n.opts)
+	return p
+}
+
+func (c *compiler[S]) add(n *engine.Node[S]) {
+	for _, name := range append([]string{n.Name}, n.Formerly...) {
 		switch {
-		case len(c.nodes) > 0 && (name == Start || name == End):
+		case len(c.core.Nodes) > 0 && (name == Start || name == End):
 			c.fail("the node name %q is reserved", name)
 			return
-		case c.byName[name] != nil:
+		case c.core.ByName[name] != nil:
 			c.fail("node %q is declared twice", name)
 			return
 		}
-		c.byName[name] = n
+		c.core.ByName[name] = n
 	}
-	n.index = len(c.nodes)
-	c.nodes = append(c.nodes, n)
+	n.Index = len(c.core.Nodes)
+	c.core.Nodes = append(c.core.Nodes, n)
 }
 
-func (c *compiler[S]) checkNode(n *node[S]) []error {
-	errs := n.check()
-	if n.fn == nil {
+func (c *compiler[S]) checkNode(decl nodeDecl[S], p policy) []error {
+	errs := p.check()
+	if decl.fn == nil {
 		errs = append(errs, errors.New("it has no function"))
 	}
-	if n.atMostOnce && n.retry.MaxAttempts() > 1 {
+	if p.AtMostOnce && p.Retry.MaxAttempts() > 1 {
 		errs = append(errs, errors.New("AtMostOnce contradicts Retry: put the write in an Effect"))
 	}
-	if n.fallback == n.name || n.onUnknown == n.name {
+	if p.Fallback == decl.name || p.OnUnknown == decl.name {
 		errs = append(errs, errors.New("it is its own fallback"))
 	}
-	if n.concurrency != 0 {
+	if p.Concurrency != 0 {
 		errs = append(errs, errors.New("only Each takes Concurrency: for nodes, use MaxParallel"))
 	}
-	run := c.settings.budget.Time
-	if longest := max(n.timeout, n.idle); run > 0 && longest > run {
+	run := c.settings.Budget.Time
+	if longest := max(p.Timeout, p.Idle); run > 0 && longest > run {
 		errs = append(errs, fmt.Errorf("its timeout of %v is longer than the run's, %v", longest, run))
 	}
-	for _, in := range n.inner {
-		if around := cmp.Or(n.timeout, run); around > 0 && in.timeout > around {
+	for _, in := range p.inner {
+		if around := cmp.Or(p.Timeout, run); around > 0 && in.timeout > around {
 			errs = append(errs, fmt.Errorf("the timeout of %s, %v, is longer than the one around it, %v", in.what, in.timeout, around))
 		}
 	}
@@ -194,8 +189,8 @@ func (c *compiler[S]) checkNode(n *node[S]) []error {
 }
 
 // declared returns the node that now has this name, or nil.
-func (g *Graph[S]) declared(name string) *node[S] {
-	if n := g.byName[name]; n != nil && n.name == name {
+func (g *Graph[S]) declared(name string) *engine.Node[S] {
+	if n := g.core.ByName[name]; n != nil && n.Name == name {
 		return n
 	}
 	return nil
@@ -214,11 +209,11 @@ func (c *compiler[S]) addEdges(b *Builder[S]) {
 				c.checkTarget(e.from, to)
 			}
 		case e.pick == nil:
-			n.to = append(n.to, e.to...)
-		case n.pick != nil:
+			n.To = append(n.To, e.to...)
+		case n.Pick != nil:
 			c.fail("node %q has two routes", e.from)
 		default:
-			n.pick, n.choices = e.pick, e.to
+			n.Pick, n.Choices = e.pick, e.to
 		}
 	}
 }
@@ -233,41 +228,41 @@ func (c *compiler[S]) checkTarget(from, to string) bool {
 
 // link lists the edges of all kinds, and checks that they join up.
 func (c *compiler[S]) link() {
-	targets := make([][]int, len(c.nodes))
+	targets := make([][]int, len(c.core.Nodes))
 	seen := map[journal.Edge]bool{}
-	for _, n := range c.nodes {
+	for _, n := range c.core.Nodes {
 		add := func(kind EdgeKind, names ...string) {
 			for _, to := range names {
-				e := journal.Edge{From: n.name, To: to, Kind: string(kind)}
-				if !seen[e] && c.checkTarget(n.name, to) {
+				e := journal.Edge{From: n.Name, To: to, Kind: string(kind)}
+				if !seen[e] && c.checkTarget(n.Name, to) {
 					c.edges = append(c.edges, e)
 					if to != End {
-						targets[n.index] = append(targets[n.index], c.byName[to].index)
+						targets[n.Index] = append(targets[n.Index], c.core.ByName[to].Index)
 					}
 				}
 				seen[e] = true
 			}
 		}
-		add(EdgePlain, n.to...)
-		add(EdgeRoute, n.choices...)
-		if n.fallback != "" {
-			add(EdgeFallback, n.fallback)
+		add(EdgePlain, n.To...)
+		add(EdgeRoute, n.Choices...)
+		if n.Fallback != "" {
+			add(EdgeFallback, n.Fallback)
 		}
-		if n.onUnknown != "" {
-			add(EdgeUnknown, n.onUnknown)
+		if n.OnUnknown != "" {
+			add(EdgeUnknown, n.OnUnknown)
 		}
 		switch {
-		case len(n.to)+len(n.choices) > 0:
-		case n.name == Start:
+		case len(n.To)+len(n.Choices) > 0:
+		case n.Name == Start:
 			c.fail("no edge leaves graph.Start")
 		default:
-			c.fail("node %q is a dead end: give it an edge, if only to graph.End", n.name)
+			c.fail("node %q is a dead end: give it an edge, if only to graph.End", n.Name)
 		}
 	}
 	for i, reached := range plan.Reach(targets, 0) {
 		if !reached {
-			c.fail("node %q is unreachable from graph.Start", c.nodes[i].name)
+			c.fail("node %q is unreachable from graph.Start", c.core.Nodes[i].Name)
 		}
 	}
-	c.planner = plan.New(targets, func(from, to int) bool { return slices.Contains(c.nodes[from].to, c.nodes[to].name) })
+	c.core.Planner = plan.New(targets, func(from, to int) bool { return slices.Contains(c.core.Nodes[from].To, c.core.Nodes[to].Name) })
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 )
 
@@ -42,7 +43,7 @@ func (g *Graph[S]) Diagram() Diagram { return newDiagram(g.graph, g.edges) }
 func (ts *Threads) DiagramOf(ctx context.Context, thread string) (Diagram, error) {
 	t, err := ts.load(ctx, thread)
 	if err != nil {
-		return Diagram{}, inThread(thread, err)
+		return Diagram{}, engine.InThread(thread, err)
 	}
 	return newDiagram(t.Graph, t.Edges), nil
 }

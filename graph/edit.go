@@ -4,39 +4,36 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/state"
 )
-
-func newEdit(s *journal.Scope) *journal.Edit {
-	return &journal.Edit{At: now(), Scope: s.ID, Step: s.Frame.Step, Next: visiting(s), Results: map[int64][]byte{}}
-}
 
 // Update edits a thread's state from outside, as a checkpoint of its own, and
 // leaves its status alone. Where the edit meets the saved result of a parallel
 // node, the edit wins, which is how a conflict is settled.
 func (g *Graph[S]) Update(ctx context.Context, thread string, edit func(*S)) (Snapshot[S], error) {
-	return g.execute(ctx, thread, nil, false, func(r *request[S]) error {
-		if err := r.load(g.restoreState); err != nil {
+	return g.execute(ctx, thread, methodUpdate, nil, func(r *request[S]) error {
+		if err := r.load(g.core.RestoreState); err != nil {
 			return err
 		}
 		delta, err := r.edit(edit)
 		if err != nil || delta == nil {
 			return err
 		}
-		op := newEdit(r.thread.Root)
+		op := engine.NewEdit(r.thread.Root)
 		op.Prev, op.Delta = r.thread.Head, delta
 		for _, v := range r.thread.Root.Children {
 			if v.Value != nil {
-				if op.Results[v.ID], err = g.codec.Rebase(r.state, delta, v.Value, g.settings.rules); err != nil {
+				if op.Results[v.ID], err = g.core.Codec.Rebase(r.state, delta, v.Value, g.core.Rules); err != nil {
 					return err
 				}
 			}
 		}
-		if err := g.codec.Apply(r.state, delta); err != nil {
+		if err := g.core.Codec.Apply(r.state, delta); err != nil {
 			return err
 		}
-		return r.commit(op)
+		return r.Commit(op)
 	}).result()
 }
 
@@ -45,48 +42,48 @@ func (g *Graph[S]) Update(ctx context.Context, thread string, edit func(*S)) (Sn
 // that it leaves stays in the history, and its run, if unfinished, is cancelled.
 // Going back past an effect needs RepeatEffects.
 func (g *Graph[S]) Fork(ctx context.Context, thread string, checkpoint int64, edit func(*S), opts ...RunOption) (Snapshot[S], error) {
-	return g.execute(ctx, thread, opts, false, func(r *request[S]) error {
+	return g.execute(ctx, thread, methodFork, opts, func(r *request[S]) error {
 		if earlier, repeated := r.thread.Requests[r.cfg.request]; repeated {
 			return r.recall(earlier)
 		} else if r.cfg.request != "" && r.cfg.request == r.thread.Run.Request {
 			return nil
 		}
-		op, from, err := g.fork(ctx, r.session, checkpoint, r.cfg)
+		op, from, err := g.fork(ctx, r.claim, checkpoint, r.cfg)
 		if err == nil {
-			err = g.checkNodes(from.Root)
+			err = g.core.CheckNodes(from.Root)
 		}
 		if err == nil {
-			err = r.load(g.restoreState)
+			err = r.load(g.core.RestoreState)
 		}
 		if err != nil {
 			return err
 		}
-		forked, _, err := g.decodeState(from.Root.Frame.Base, from.Root.Frame.Deltas)
+		forked, _, err := g.core.DecodeState(from.Root.Frame.Base, from.Root.Frame.Deltas)
 		if err != nil {
 			return err
 		}
 		if edit != nil {
 			edit(forked)
 		}
-		if op.Delta, err = checkSize(g.codec.Diff(r.state, forked)); err != nil {
+		if op.Delta, err = engine.CheckSize(g.core.Codec.Diff(r.state, forked)); err != nil {
 			return err
 		}
-		if err := g.codec.Apply(r.state, op.Delta); err != nil {
+		if err := g.core.Codec.Apply(r.state, op.Delta); err != nil {
 			return err
 		}
-		op.Plan.Hold = g.breaks(op.Limits.Before, visiting(from.Root), false)
-		defer g.nudge()
-		return r.commit(op, afterFork(op))
+		op.Plan.Hold = g.core.Breaks(op.Limits.Before, from.Root.Visiting(), false)
+		defer g.workers.Wake()
+		return r.Commit(op, afterFork(op))
 	}).result()
 }
 
 // Fork is Graph.Fork without an edit.
 func (ts *Threads) Fork(ctx context.Context, thread string, checkpoint int64, opts ...RunOption) error {
-	cfg, err := newRunConfig(opts)
+	cfg, err := newRunConfig(methodFork, opts)
 	if err != nil {
-		return inThread(thread, err)
+		return engine.InThread(thread, err)
 	}
-	return ts.change(ctx, thread, func(s *session) ([]journal.Op, error) {
+	return ts.change(ctx, thread, func(s *claim) ([]journal.Op, error) {
 		if _, repeated := s.thread.Requests[cfg.request]; repeated || cfg.request != "" && cfg.request == s.thread.Run.Request {
 			return nil, nil
 		}
@@ -94,18 +91,18 @@ func (ts *Threads) Fork(ctx context.Context, thread string, checkpoint int64, op
 		if err != nil {
 			return nil, err
 		}
-		op.Base, err = checkSize(state.Squash(from.Root.Frame.Base, from.Root.Frame.Deltas))
+		op.Base, err = engine.CheckSize(state.Squash(from.Root.Frame.Base, from.Root.Frame.Deltas))
 		op.Whole = true
 		return []journal.Op{op, afterFork(op)}, err
 	})
 }
 
 // fork returns all of a fork but its state, and the thread at its checkpoint.
-func (ts *Threads) fork(ctx context.Context, s *session, checkpoint int64, cfg *runConfig) (*journal.Fork, *journal.Thread, error) {
+func (ts *Threads) fork(ctx context.Context, s *claim, checkpoint int64, cfg *runConfig) (*journal.Fork, *journal.Thread, error) {
 	if checkpoint == 0 {
 		checkpoint = s.thread.Head
 	}
-	from, err := ts.loadAt(ctx, s.lease.Thread, checkpoint)
+	from, err := ts.loadAt(ctx, s.ID(), checkpoint)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -123,7 +120,7 @@ func (ts *Threads) fork(ctx context.Context, s *session, checkpoint int64, cfg *
 		}
 	}
 	op := &journal.Fork{
-		At: now(), Prev: checkpoint, Step: from.Root.Frame.Step, Visited: from.Run.Visited,
+		At: engine.Now(), Prev: checkpoint, Step: from.Root.Frame.Step, Visited: from.Run.Visited,
 		Inherits: append(from.Run.Inherits, journal.Stretch{Run: from.Run.Number, Steps: from.Root.Frame.Step}),
 		Plan:     journal.Plan{Joins: from.Root.Frame.Joins}, Request: cfg.request, Limits: cfg.limits,
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/resilience"
 )
@@ -60,57 +61,56 @@ func (e Effect[In, Out]) Do(ctx context.Context, id string, in In) (Out, error) 
 	if err != nil {
 		return zero, err
 	}
-	ins, err := codecFor[In](e.Name)
+	ins, err := engine.CodecFor[In](e.Name)
 	if err != nil {
 		return zero, err
 	}
-	outs, err := codecFor[Out](e.Name)
+	outs, err := engine.CodecFor[Out](e.Name)
 	if err != nil {
 		return zero, err
 	}
-	if w.Input, err = checkSize(ins.Encode(&in)); err != nil {
+	if w.Input, err = engine.CheckSize(ins.Encode(&in)); err != nil {
 		return zero, fmt.Errorf("the input of effect %q: %w", e.Name, err)
 	}
 	w.Shape = outs.Shape()
-	w.send = func(a *attempt, input []byte) ([]byte, error) {
-		in, err := decode(ins, input, e.Name)
+	w.Send = func(ctx context.Context, key string, input []byte) ([]byte, error) {
+		in, err := engine.Decode(ins, input, e.Name)
 		if err != nil {
 			return nil, resilience.NotApplied(err)
 		}
-		out, err := e.Send(a, a.key, in)
+		out, err := e.Send(ctx, key, in)
 		if err != nil {
 			return nil, err
 		}
-		return checkSize(outs.Encode(&out))
+		return engine.CheckSize(outs.Encode(&out))
 	}
 	if e.Check != nil {
-		w.check = func(a *attempt, input []byte) ([]byte, error) {
-			in, err := decode(ins, input, e.Name)
+		w.Check = func(ctx context.Context, key string, input []byte) ([]byte, error) {
+			in, err := engine.Decode(ins, input, e.Name)
 			if err != nil {
 				return nil, err
 			}
-			out, found, err := e.Check(a, a.key, in)
+			out, found, err := e.Check(ctx, key, in)
 			if err != nil || !found {
 				return nil, err
 			}
-			return checkSize(outs.Encode(&out))
+			return engine.CheckSize(outs.Encode(&out))
 		}
 	}
-	result, err := w.do(ctx)
+	result, err := w.Do(ctx)
 	if err != nil {
 		return zero, err
 	}
-	return decode(outs, result, e.Name)
+	return engine.Decode(outs, result, e.Name)
 }
 
-func (e Effect[In, Out]) write(id string) (*write, error) {
-	w := &write{
-		Intent:   journal.Intent{Name: e.Name, ID: id, Idempotent: e.Idempotent},
-		policy:   policy{timeout: e.Timeout, retry: e.Retry, breaker: e.Breaker},
-		lifetime: e.KeyLifetime, settle: e.Settle,
-		perThread: e.OncePerThread, keepFirst: e.KeepFirstInput,
+func (e Effect[In, Out]) write(id string) (*engine.Write, error) {
+	p := policy{Policy: engine.Policy{Timeout: e.Timeout, Retry: e.Retry, Breaker: e.Breaker}}
+	w := &engine.Write{
+		Intent: journal.Intent{Name: e.Name, ID: id, Idempotent: e.Idempotent}, Policy: p.Policy,
+		Lifetime: e.KeyLifetime, Settle: e.Settle, PerThread: e.OncePerThread, KeepFirst: e.KeepFirstInput,
 	}
-	errs := append(w.policy.check(), checkName("its name", e.Name))
+	errs := append(p.check(), checkName("its name", e.Name))
 	if e.Send == nil {
 		errs = append(errs, errors.New("it has no Send"))
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/resilience"
 )
@@ -66,7 +67,7 @@ func (ts *Threads) History(ctx context.Context, thread string, page Page) ([]Che
 		err = fmt.Errorf("%w: a page's Before or Limit is negative", checkpoint.ErrInvalid)
 	}
 	if err != nil {
-		return nil, inThread(thread, err)
+		return nil, engine.InThread(thread, err)
 	}
 	limit := cmp.Or(page.Limit, 100)
 	var list []Checkpoint
@@ -86,7 +87,7 @@ func (ts *Threads) History(ctx context.Context, thread string, page Page) ([]Che
 		}
 		return len(list) < limit, err
 	})
-	return list, inThread(thread, err)
+	return list, engine.InThread(thread, err)
 }
 
 // backward passes fn the records up to last, newest first, while it returns true.
@@ -99,7 +100,7 @@ func (ts *Threads) backward(ctx context.Context, thread string, last int64, chun
 		}
 		for _, r := range slices.Backward(records) {
 			if more, err := fn(r); err != nil || !more {
-				return locate(err, Error{Thread: thread, Checkpoint: r.Seq})
+				return engine.Locate(err, Error{Thread: thread, Checkpoint: r.Seq})
 			}
 		}
 		last = from - 1
@@ -135,60 +136,52 @@ func (ts *Threads) loadAt(ctx context.Context, thread string, id int64) (*journa
 func asCheckpoint(op journal.Op, seq int64) (Checkpoint, bool) {
 	switch op := op.(type) {
 	case *journal.Begin:
-		return Checkpoint{Source: FromInput, Parent: op.Prev, Time: timeOf(op.At), Next: journal.Nodes(op.Plan.Next), Changes: changes(op.Delta)}, true
+		return Checkpoint{Source: FromInput, Parent: op.Prev, Time: journal.Time(op.At), Next: journal.Nodes(op.Plan.Next), Changes: engine.Changes(op.Delta)}, true
 	case *journal.Step:
 		if op.Scope == 0 {
 			return Checkpoint{
-				Source: FromStep, Parent: op.Prev, Time: timeOf(op.At), Step: op.Number,
-				Ran: op.Ran, Next: journal.Nodes(op.Plan.Next), Changes: changes(op.Delta),
+				Source: FromStep, Parent: op.Prev, Time: journal.Time(op.At), Step: op.Number,
+				Ran: op.Ran, Next: journal.Nodes(op.Plan.Next), Changes: engine.Changes(op.Delta),
 			}, true
 		}
 	case *journal.Edit:
-		return Checkpoint{Source: FromUpdate, Parent: op.Prev, Time: timeOf(op.At), Step: op.Step, Next: op.Next, Changes: changes(op.Delta)}, op.Scope == 0
+		return Checkpoint{Source: FromUpdate, Parent: op.Prev, Time: journal.Time(op.At), Step: op.Step, Next: op.Next, Changes: engine.Changes(op.Delta)}, op.Scope == 0
 	case *journal.Fork:
-		return Checkpoint{Source: FromFork, Parent: op.Prev, Time: timeOf(op.At), Step: op.Step, Next: journal.Nodes(op.Plan.Next)}, true
+		return Checkpoint{Source: FromFork, Parent: op.Prev, Time: journal.Time(op.At), Step: op.Step, Next: journal.Nodes(op.Plan.Next)}, true
 	case *journal.Snapshot:
 		if t := journal.New(); t.Apply(op) == nil && t.Head == seq {
-			return Checkpoint{Source: FromPrune, Time: timeOf(t.HeadAt), Step: t.Root.Frame.Step, Next: visiting(t.Root)}, true
+			return Checkpoint{Source: FromPrune, Time: journal.Time(t.HeadAt), Step: t.Root.Frame.Step, Next: t.Root.Visiting()}, true
 		}
 	}
 	return Checkpoint{}, false
-}
-
-func visiting(s *journal.Scope) []string {
-	var names []string
-	for _, v := range s.Children {
-		names = append(names, v.Name)
-	}
-	return names
 }
 
 func asMoment(op journal.Op) (m Moment, ok bool) {
 	var failure *journal.Failure
 	switch op := op.(type) {
 	case *journal.Fail:
-		m, failure = Moment{Time: timeOf(op.At), Kind: "failed", Path: op.Path, Until: timeOf(op.RetryAt)}, &op.Failure
+		m, failure = Moment{Time: journal.Time(op.At), Kind: "failed", Path: op.Path, Until: journal.Time(op.RetryAt)}, &op.Failure
 		if failure.Class == string(resilience.ClassTimeout) {
 			m.Kind = "timeout"
 		}
 	case *journal.Crash:
-		m = Moment{Time: timeOf(op.At), Kind: "crash"}
+		m = Moment{Time: journal.Time(op.At), Kind: "crash"}
 	case *journal.Ask:
-		m = Moment{Time: timeOf(op.Question.At), Kind: "asked", Path: op.Path, Until: timeOf(op.Question.Expires)}
+		m = Moment{Time: journal.Time(op.Question.At), Kind: "asked", Path: op.Path, Until: journal.Time(op.Question.Expires)}
 	case *journal.Answer:
-		if m = (Moment{Time: timeOf(op.At), Kind: "answered", Path: op.Path}); op.Expired {
+		if m = (Moment{Time: journal.Time(op.At), Kind: "answered", Path: op.Path}); op.Expired {
 			m.Kind = "expired"
 		}
 	case *journal.Step:
-		m = Moment{Time: timeOf(op.At), Kind: "step", Path: strings.Join(op.Ran, ", ")}
+		m = Moment{Time: journal.Time(op.At), Kind: "step", Path: strings.Join(op.Ran, ", ")}
 	case *journal.Send:
-		if m = (Moment{Time: timeOf(op.At), Kind: "sent", Key: op.Key}); op.Intent != nil {
+		if m = (Moment{Time: journal.Time(op.At), Kind: "sent", Key: op.Key}); op.Intent != nil {
 			m.Path = op.Intent.Path
 		}
 	case *journal.Outcome:
-		m, failure = Moment{Time: timeOf(op.At), Kind: "effect " + string(op.Status), Key: op.Key, Until: timeOf(op.RetryAt)}, op.Failure
+		m, failure = Moment{Time: journal.Time(op.At), Kind: "effect " + string(op.Status), Key: op.Key, Until: journal.Time(op.RetryAt)}, op.Failure
 	case *journal.Stop:
-		m, failure = Moment{Time: timeOf(op.At), Kind: string(op.Status), Until: timeOf(op.Wake)}, op.Failure
+		m, failure = Moment{Time: journal.Time(op.At), Kind: string(op.Status), Until: journal.Time(op.Wake)}, op.Failure
 	}
 	if failure != nil {
 		m.Attempt, m.Error = failure.Attempt, failure.Message

@@ -2,18 +2,17 @@ package graph
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/state"
 )
 
 // EffectStatus is what is known of an effect.
-type EffectStatus string
+type EffectStatus = engine.EffectStatus
 
 // The statuses of an effect.
 const (
@@ -23,63 +22,24 @@ const (
 	EffectUnknown   = EffectStatus(journal.EffectUnknown)
 )
 
-// EffectRecord is an entry of a thread's ledger.
-type EffectRecord struct {
-	Name       string          `json:"name"`
-	ID         string          `json:"id"`
-	Key        string          `json:"key"`
-	Path       string          `json:"path"`
-	Run        int             `json:"run"`
-	Step       int             `json:"step"`
-	Status     EffectStatus    `json:"status"`
-	Attempts   int             `json:"attempts"`
-	Started    time.Time       `json:"started"`
-	Updated    time.Time       `json:"updated"`
-	Input      json.RawMessage `json:"input,omitempty"`
-	Result     json.RawMessage `json:"result,omitempty"`
-	Error      string          `json:"error,omitempty"`    // of its last send
-	Checked    bool            `json:"checked,omitempty"`  // a Check confirmed it
-	Resolved   bool            `json:"resolved,omitempty"` // its status comes from Resolve
-	Idempotent bool            `json:"idempotent,omitempty"`
-	Undone     bool            `json:"undone,omitempty"`
-}
-
-func viewEffect(e *journal.Effect) EffectRecord {
-	r := EffectRecord{
-		Name: e.Intent.Name, ID: e.Intent.ID, Key: e.Key, Path: e.Intent.Path, Run: e.Run, Step: e.Step,
-		Status: EffectStatus(e.Status), Attempts: e.Sends, Started: timeOf(e.Started), Updated: timeOf(e.Updated),
-		Checked: e.Checked, Resolved: e.Resolved, Undone: e.Undone, Idempotent: e.Intent.Idempotent,
-	}
-	if e.Failure != nil {
-		r.Error = e.Failure.Message
-	}
-	if e.Intent.Shape != nil { // the bytes passed a checksum, and are only shown here
-		r.Input, _ = state.JSON(e.Intent.Input)
-		if e.Status == journal.EffectSucceeded {
-			r.Result, _ = state.JSON(e.Result)
-		}
-	}
-	return r
-}
+// EffectRecord is an entry of a thread's ledger. Its Name and ID are those given to
+// the Effect and to Do, its Key is the receiver's, and its Input and Result are JSON.
+type EffectRecord = engine.EffectRecord
 
 // Effects returns the running thread's ledger entries that have this name and an
 // id that starts with idPrefix, oldest first.
 func Effects(ctx context.Context, name, idPrefix string) []EffectRecord {
-	a := current(ctx)
-	if a == nil {
-		return nil
-	}
-	a.d.mu.Lock()
-	defer a.d.mu.Unlock()
-	if a.d.root.closed { // the ledger may belong to the next turn by now
-		return nil
-	}
 	var records []EffectRecord
-	for _, e := range a.d.thread.Ledger {
-		if e.Intent.Name == name && strings.HasPrefix(e.Intent.ID, idPrefix) {
-			records = append(records, viewEffect(e))
+	engine.View(ctx, func(r engine.Running) {
+		if r.Over {
+			return
 		}
-	}
+		for _, e := range r.Ledger {
+			if e.Intent.Name == name && strings.HasPrefix(e.Intent.ID, idPrefix) {
+				records = append(records, engine.ViewEffect(e))
+			}
+		}
+	})
 	return records
 }
 
@@ -100,7 +60,7 @@ func NotApplied() Resolution { return Resolution{known: true} }
 // Resolve settles the unknown effect with this key. A run that it blocked is left
 // for Work or Resume to go on with.
 func (ts *Threads) Resolve(ctx context.Context, thread, key string, r Resolution) error {
-	return ts.change(ctx, thread, func(s *session) (ops []journal.Op, err error) {
+	return ts.change(ctx, thread, func(s *claim) (ops []journal.Op, err error) {
 		e := s.thread.Effect(key)
 		switch {
 		case !r.known:
@@ -110,16 +70,16 @@ func (ts *Threads) Resolve(ctx context.Context, thread, key string, r Resolution
 		case !e.Unsettled():
 			return nil, fmt.Errorf("%w: effect %q (key %s) is not unknown: it has %s", checkpoint.ErrConflict, e.Intent.Name, key, e.Status)
 		}
-		op := &journal.Outcome{At: now(), Key: key, Status: journal.EffectSucceeded, Resolved: true}
+		op := &journal.Outcome{At: engine.Now(), Key: key, Status: journal.EffectSucceeded, Resolved: true}
 		if !r.applied {
 			op.Status, op.Failure = journal.EffectFailed, &journal.Failure{Message: "resolved as not applied"}
 		} else if r.result != nil && e.Intent.Shape != nil {
-			if op.Result, err = checkSize(state.Conform(e.Intent.Shape, r.result)); err != nil {
+			if op.Result, err = engine.CheckSize(state.Conform(e.Intent.Shape, r.result)); err != nil {
 				return nil, fmt.Errorf("%w: the result of effect %q: %w", checkpoint.ErrInvalid, e.Intent.Name, err)
 			}
 		}
 		if ops = append(ops, op); s.thread.Status == journal.Blocked {
-			ops = append(ops, &journal.Stop{At: now(), Status: journal.Running})
+			ops = append(ops, &journal.Stop{At: engine.Now(), Status: journal.Running})
 		}
 		return ops, nil
 	})

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"regexp"
 
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/resilience"
 )
 
@@ -23,12 +24,12 @@ func Log(logger *slog.Logger) Listener {
 			l = slog.Default()
 		}
 		_, loggable := e.Data.(slog.LogValuer)
-		if level := e.level(); e.Kind != Token && (e.Kind != Custom || loggable) && l.Enabled(ctx, level) {
+		if level := levelOf(e); e.Kind != Token && (e.Kind != Custom || loggable) && l.Enabled(ctx, level) {
 			message := string(e.Kind)
 			if name, ok := e.Data.(fmt.Stringer); ok && e.Kind == Custom {
 				message = name.String()
 			}
-			l.LogAttrs(ctx, level, message, e.attrs()...)
+			l.LogAttrs(ctx, level, message, attrsOf(e)...)
 		}
 	}
 }
@@ -36,9 +37,9 @@ func Log(logger *slog.Logger) Listener {
 var query = regexp.MustCompile(`(https?://[^\s"?]*\?)[^\s"]+`)
 
 // logText drops the queries that net/http puts in its errors, which hold users' words.
-func logText(text string) string { return query.ReplaceAllString(clip(text), "${1}…") }
+func logText(text string) string { return query.ReplaceAllString(engine.Clip(text), "${1}…") }
 
-func (e Event) level() slog.Level {
+func levelOf(e Event) slog.Level {
 	switch e.Kind {
 	case RunStopped:
 		if e.Status == Failed || e.Status == Blocked {
@@ -62,7 +63,7 @@ func (e Event) level() slog.Level {
 	return slog.LevelInfo
 }
 
-func (e Event) attrs() []slog.Attr {
+func attrsOf(e Event) []slog.Attr {
 	attrs := []slog.Attr{slog.String("graph", e.Graph), slog.String("thread", e.Thread), slog.Int("run", e.Run)}
 	add := func(set bool, more ...slog.Attr) {
 		if set {

@@ -4,53 +4,56 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
-	"slices"
+	"time"
 
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
+	"github.com/belay-go/belay/internal/session"
 )
-
-// maxCrashes is how often a driver may die at one visit, with nothing saved in
-// between, before the run is Failed.
-const maxCrashes = 5
 
 // A request is one call that may write a thread and drive it.
 type request[S any] struct {
-	*session // nil until the thread is claimed
-	ctx      context.Context
-	g        *Graph[S]
-	id       string
-	cfg      *runConfig
-	state    *S // the fold's state, or nil if it is not at hand
-	err      error
+	*claim // nil until the thread is claimed
+	ctx    context.Context
+	g      *Graph[S]
+	id     string
+	cfg    *runConfig
+	state  *S // the fold's state, or nil if it is not at hand
+	err    error
 
-	driver  *driver        // set if the thread is to be driven
+	driver  *engine.Driver // set if the thread is to be driven
 	begun   *journal.Begin // set if that is a new run
 	stale   bool           // the fold holds operations that were not committed
 	earlier *Snapshot[S]   // the answer, if the request was for an earlier run
 }
 
 // execute claims a thread, lets act write to it, and drives it if act launched it.
-func (g *Graph[S]) execute(ctx context.Context, thread string, opts []RunOption, create bool, act func(*request[S]) error) *request[S] {
+func (g *Graph[S]) execute(ctx context.Context, thread string, m method, opts []RunOption, act func(*request[S]) error) *request[S] {
 	r := &request[S]{ctx: ctx, g: g, id: thread}
 	defer func() {
-		if r.session != nil {
-			r.close()
+		if r.claim != nil {
+			r.Close()
 		}
 	}()
-	aside(func() {
-		if r.cfg, r.err = g.configure(opts); r.err == nil {
-			r.session, r.err = g.claim(ctx, thread, create)
-		}
-		if r.err == nil {
-			r.err = act(r)
-		}
-	})
+	aside(func() { r.err = r.open(m, opts, act) })
 	if r.driver != nil {
-		r.drive()
+		defer g.watch(thread, r.driver)()
+		r.state, r.err = g.core.Run(r.driver, r.state, r.begun)
 	}
 	return r
+}
+
+func (r *request[S]) open(m method, opts []RunOption, act func(*request[S]) error) (err error) {
+	r.cfg, err = r.g.configure(m, opts)
+	if err != nil {
+		return err
+	}
+	r.claim, err = r.g.claimThread(r.ctx, r.id, m == methodRun || m == methodStart)
+	if err != nil {
+		return err
+	}
+	return act(r)
 }
 
 // aside calls fn on another goroutine, as if on this one. Loading and committing
@@ -71,45 +74,55 @@ func aside(fn func()) {
 	(<-done)()
 }
 
+// lookTimeout bounds the read of a thread that a request could not go on with.
+const lookTimeout = time.Second
+
 // result returns the thread as the request left it, with the request's error.
-func (r *request[S]) result() (Snapshot[S], error) {
-	s, g, err := r.session, r.g, inThread(r.id, r.err)
+func (r *request[S]) result() (snap Snapshot[S], err error) {
+	g := r.g
+	err = engine.InThread(r.id, r.err)
 	switch {
 	case r.earlier != nil:
 		return *r.earlier, err
-	case s == nil && !errors.Is(err, ErrBusy):
+	case r.claim == nil && !errors.Is(err, ErrBusy):
 		return Snapshot[S]{Thread: r.id}, err
-	case s == nil || r.stale || s.loss() != nil:
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), stopGrace)
+	case r.claim == nil || r.stale || r.Lost() != nil:
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), lookTimeout)
 		defer cancel()
-		snap, _ := g.State(ctx, r.id)
+		snap, _ = g.State(ctx, r.id)
 		return snap, err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if r.state != nil && s.last != nil && worthKeeping(s.thread) {
-		kept := &loaded{r.id, s.incarnation, s.last, s.thread.Successor(s.written), r.state}
-		r.state = g.codec.Clone(r.state)
-		defer g.recent.keep(kept) // once the ledger has been read
+	var kept *loaded
+	var stateErr error
+	r.With(func(tx session.Tx) {
+		if r.state != nil && tx.LastRecord() != nil && worthKeeping(tx.Thread) {
+			kept = &loaded{r.id, r.row.Incarnation, tx.LastRecord(), tx.Successor(tx.Written()), r.state}
+			r.state = g.core.Codec.Clone(r.state)
+		}
+		snap, stateErr = g.snapshot(r.id, tx.Thread, r.state)
+	})
+	if kept != nil { // only now that the ledger has been read
+		g.recent.keep(kept)
 	}
-	snap, stateErr := g.snapshot(r.id, s.thread, r.state)
 	return snap, cmp.Or(err, stateErr)
 }
 
 // load checks the thread against the graph, and decodes its state.
 func (r *request[S]) load(restore func(*journal.Scope) (*S, *journal.Edit, error)) error {
-	if r.state, _ = r.decoded.(*S); r.state != nil {
+	if state, ok := r.decoded.(*S); ok {
+		r.state = state
 		return nil
 	}
 	state, migrated, err := restore(r.thread.Root)
-	if r.state = state; migrated != nil && err == nil {
-		migrated.Prev = r.thread.Head
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.record(migrated)
-		r.seal() // it is a checkpoint of its own
+	if err != nil {
+		return err
 	}
-	return err
+	r.state = state
+	if migrated != nil {
+		migrated.Prev = r.thread.Head
+		r.recordApart(migrated)
+	}
+	return nil
 }
 
 // edit applies fn to the state, and returns the change.
@@ -117,39 +130,17 @@ func (r *request[S]) edit(fn func(*S)) ([]byte, error) {
 	if fn == nil {
 		return nil, nil
 	}
-	edited := r.g.codec.Clone(r.state)
+	edited := r.g.core.Codec.Clone(r.state)
 	fn(edited)
-	return checkSize(r.g.codec.Diff(r.state, edited))
+	return engine.CheckSize(r.g.core.Codec.Diff(r.state, edited))
 }
 
 // launch commits ops, after which the thread is to be driven.
 func (r *request[S]) launch(ops ...journal.Op) error {
-	r.mu.Lock()
-	r.record(ops...)
-	err := r.flush()
-	r.mu.Unlock()
-	if err == nil {
-		r.driver = newDriver(r.ctx, r.session, r.g.settings, r.cfg)
+	r.With(func(tx session.Tx) { tx.Record(ops...) })
+	if err := r.Flush(); err != nil {
+		return err
 	}
-	return err
-}
-
-func (r *request[S]) drive() {
-	d := r.driver
-	f := &frame[S]{g: r.g, a: d.root, master: master[S]{codec: r.g.codec, state: r.state}}
-	head, visits := r.thread.Head, r.thread.Root.Children
-	crashed := slices.IndexFunc(visits, func(v *journal.Scope) bool { return v.Crashes >= maxCrashes })
-	defer r.g.watch(d)()
-	r.err = d.drive(func() error {
-		if r.begun != nil && d.listening {
-			f.checkpointed(0, head, r.begun.Delta, r.begun.Plan)
-		}
-		if crashed >= 0 {
-			return f.blame(visits[crashed], 0, fmt.Errorf("%w: its driver died %d times here", ErrCrashLimit, maxCrashes))
-		}
-		return f.run()
-	})
-	if d.strayed.Load() { // abandoned work may still read the state
-		r.state = nil
-	}
+	r.driver = engine.NewDriver(r.ctx, r.Session, &r.g.settings.Shared, r.cfg.hooks)
+	return nil
 }

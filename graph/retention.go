@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 )
 
 // Prune drops all but a thread's last keep checkpoints, even while it runs. Its
 // state, unfinished work, ledger and request ids are all kept.
 func (ts *Threads) Prune(ctx context.Context, thread string, keep int) error {
-	return inThread(thread, ts.prune(ctx, thread, keep))
+	return engine.InThread(thread, ts.prune(ctx, thread, keep))
 }
 
 func (ts *Threads) prune(ctx context.Context, thread string, keep int) error {
@@ -34,7 +35,7 @@ func (ts *Threads) prune(ctx context.Context, thread string, keep int) error {
 	if err != nil {
 		return err
 	}
-	if oldest.Data, err = checkSize(t.Snapshot(oldest.Seq)); err != nil {
+	if oldest.Data, err = engine.CheckSize(t.Snapshot(oldest.Seq)); err != nil {
 		return err
 	}
 	if err := ts.store.Compact(ctx, thread, row.Incarnation, oldest); !errors.Is(err, checkpoint.ErrConflict) {
@@ -61,14 +62,12 @@ func (ts *Threads) Expire(ctx context.Context, age time.Duration) (deleted int, 
 				break
 			}
 			gone := make([]bool, len(rows))
-			errs := parallel(len(rows), defaultConcurrency, func(i int) error {
-				return ts.change(ctx, rows[i].ID, func(s *session) (_ []journal.Op, err error) {
+			errs := engine.Parallel(len(rows), defaultConcurrency, func(i int) error {
+				return ts.change(ctx, rows[i].ID, func(s *claim) (_ []journal.Op, err error) {
 					t := s.thread
-					if s.dueFrom.Before(cutoff) && t.Status.Finished() && !slices.ContainsFunc(t.Ledger, (*journal.Effect).Unsettled) {
-						err = ts.store.Delete(ctx, s.lease)
-						s.mu.Lock()
-						defer s.mu.Unlock()
-						gone[i], s.gone = err == nil, err == nil
+					if s.row.Updated.Before(cutoff) && t.Status.Finished() && !slices.ContainsFunc(t.Ledger, (*journal.Effect).Unsettled) {
+						err = s.Delete(ctx)
+						gone[i] = err == nil
 					}
 					return nil, err
 				})
@@ -91,11 +90,11 @@ func (ts *Threads) Expire(ctx context.Context, age time.Duration) (deleted int, 
 func (ts *Threads) Verify(ctx context.Context, thread string) error {
 	row, err := ts.row(ctx, thread)
 	if err != nil {
-		return inThread(thread, err)
+		return engine.InThread(thread, err)
 	}
 	records, err := ts.read(ctx, thread, 1, row.Last)
 	if err != nil {
-		return inThread(thread, err)
+		return engine.InThread(thread, err)
 	}
 	t, err := ts.fold(thread, records)
 	if err == nil && t.Seq != row.Last {
@@ -104,5 +103,5 @@ func (ts *Threads) Verify(ctx context.Context, thread string) error {
 	if err == nil {
 		_, err = t.Snapshot(t.Seq)
 	}
-	return inThread(thread, err)
+	return engine.InThread(thread, err)
 }

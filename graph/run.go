@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/decide"
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 )
 
@@ -13,43 +14,38 @@ import (
 // it ends or pauses. Input edits the thread's state, and may be nil. The snapshot
 // comes back beside an error too. If ctx ends, the run is left for Resume or Work.
 func (g *Graph[S]) Run(ctx context.Context, thread string, input func(*S), opts ...RunOption) (Snapshot[S], error) {
-	return g.execute(ctx, thread, opts, true, func(r *request[S]) error { return r.begin(input, true) }).result()
+	return g.execute(ctx, thread, methodRun, opts, func(r *request[S]) error { return r.begin(input, true) }).result()
 }
 
 // Start stores a turn's input, as Run does, and leaves the run for Work or Resume.
 func (g *Graph[S]) Start(ctx context.Context, thread string, input func(*S), opts ...RunOption) (Snapshot[S], error) {
-	return g.execute(ctx, thread, opts, true, func(r *request[S]) error { return r.begin(input, false) }).result()
+	return g.execute(ctx, thread, methodStart, opts, func(r *request[S]) error { return r.begin(input, false) }).result()
 }
 
 // Resume goes on with a thread's run from its last commit. It passes a breakpoint,
 // and gives a Failed or Blocked run fresh attempts. A Done thread, or one that is
 // still Sleeping, comes back as it is.
 func (g *Graph[S]) Resume(ctx context.Context, thread string, opts ...RunOption) (Snapshot[S], error) {
-	return g.execute(ctx, thread, opts, false, func(r *request[S]) error { return r.resume(true) }).result()
+	return g.execute(ctx, thread, methodResume, opts, func(r *request[S]) error { return r.resume(true) }).result()
 }
 
 // Drive is what Work does for one thread: it goes on with a run that can go on by
 // itself, and returns any other as it is. Unlike Resume, it is safe to call blindly
 // from a queue, since it grants no attempts and passes no breakpoint.
 func (g *Graph[S]) Drive(ctx context.Context, thread string, opts ...RunOption) (Snapshot[S], error) {
-	return g.execute(ctx, thread, opts, false, (*request[S]).attend).result()
+	return g.execute(ctx, thread, methodDrive, opts, (*request[S]).attend).result()
 }
 
 // Requeue leaves a Failed or Blocked run, or one at a breakpoint, for Work to go on
 // with as Resume would. It does nothing to any other.
 func (ts *Threads) Requeue(ctx context.Context, thread string) error {
-	return ts.change(ctx, thread, func(s *session) ([]journal.Op, error) {
-		op := insist(s.thread)
+	return ts.change(ctx, thread, func(s *claim) ([]journal.Op, error) {
+		op := decide.Resume(s.thread)
 		if !op.Grant && !op.Pass {
 			return nil, nil
 		}
-		return []journal.Op{op, &journal.Stop{At: now(), Status: journal.Running}}, nil
+		return []journal.Op{op, &journal.Stop{At: engine.Now(), Status: journal.Running}}, nil
 	})
-}
-
-// insist returns the operation that moves a run which would not go on by itself.
-func insist(t *journal.Thread) *journal.Drive {
-	return &journal.Drive{Grant: t.Status == journal.Failed || t.Status == journal.Blocked, Pass: t.Status == journal.Waiting}
 }
 
 func (r *request[S]) begin(input func(*S), drive bool) error {
@@ -57,8 +53,6 @@ func (r *request[S]) begin(input func(*S), drive bool) error {
 	earlier, repeated := t.Requests[cfg.request]
 	latest := cfg.request != "" && cfg.request == t.Run.Request
 	switch {
-	case len(cfg.answers) > 0:
-		return fmt.Errorf("%w: an Answer goes to Resume", checkpoint.ErrInvalid)
 	case repeated:
 		return r.recall(earlier)
 	case latest && t.Run.End != 0 && t.Run.End != t.Head: // the state has been edited since
@@ -68,16 +62,13 @@ func (r *request[S]) begin(input func(*S), drive bool) error {
 	case latest:
 		return nil
 	case !t.Status.Finished() && !cfg.supersede:
-		return view[S](r.lease.Thread, t).unfinished()
+		return view[S](r.ID(), t).unfinished()
 	}
 	if !t.Status.Finished() {
-		r.mu.Lock()
-		r.record(&journal.Stop{At: now(), Status: journal.Cancelled})
-		r.seal()
-		r.mu.Unlock()
+		r.recordApart(&journal.Stop{At: engine.Now(), Status: journal.Cancelled})
 		r.stale = true
 	}
-	if err := r.load(r.g.restoreState); err != nil {
+	if err := r.load(r.g.core.RestoreState); err != nil {
 		return err
 	}
 	delta, err := r.edit(input)
@@ -85,22 +76,22 @@ func (r *request[S]) begin(input func(*S), drive bool) error {
 		return fmt.Errorf("the input: %w", err)
 	}
 	op := &journal.Begin{
-		At: now(), Prev: t.Head, Delta: delta, Plan: r.g.first(cfg.limits, false),
+		At: engine.Now(), Prev: t.Head, Delta: delta, Plan: r.g.core.First(cfg.limits, false),
 		Request: cfg.request, Limits: cfg.limits, Labels: cfg.newLabels(t),
 	}
 	if t.Nonce == "" {
-		op.Nonce, op.Graph = r.incarnation, r.g.graph
+		op.Nonce, op.Graph = r.row.Incarnation, r.g.graph
 	}
 	if !slices.Equal(t.Edges, r.g.edges) {
 		op.Edges = r.g.edges
 	}
-	if err := r.g.codec.Apply(r.state, delta); err != nil {
+	if err := r.g.core.Codec.Apply(r.state, delta); err != nil {
 		return err
 	}
 	r.stale = false
 	if !drive {
-		defer r.g.nudge()
-		return r.commit(op, &journal.Stop{At: op.At, Status: journal.Running})
+		defer r.g.workers.Wake()
+		return r.Commit(op, &journal.Stop{At: op.At, Status: journal.Running})
 	}
 	r.begun = op
 	return r.launch(op)
@@ -108,7 +99,7 @@ func (r *request[S]) begin(input func(*S), drive bool) error {
 
 // recall answers a request whose run has been followed by others.
 func (r *request[S]) recall(ended journal.Request) error {
-	snap, err := r.g.StateAt(r.ctx, r.lease.Thread, ended.Head)
+	snap, err := r.g.StateAt(r.ctx, r.ID(), ended.Head)
 	snap.Status, snap.RequestID, snap.Next, snap.Questions, snap.Failure = Status(ended.Status), r.cfg.request, nil, nil, nil
 	if r.earlier = &snap; err != nil {
 		return fmt.Errorf("request %q has run already and is %s, but its result cannot be read: %w", r.cfg.request, ended.Status, err)
@@ -118,12 +109,7 @@ func (r *request[S]) recall(ended journal.Request) error {
 
 // standing is the error of a run that is left as it is.
 func (r *request[S]) standing() error {
-	return Snapshot[S]{Thread: r.lease.Thread, Status: Status(r.thread.Status), Failure: viewFailure(r.thread.Failure)}.err()
-}
-
-func (r *request[S]) due() bool {
-	t := r.thread
-	return t.Status == journal.Running || t.Wake != 0 && t.Wake <= now()
+	return Snapshot[S]{Thread: r.ID(), Status: Status(r.thread.Status), Failure: engine.ViewFailure(r.thread.Failure)}.err()
 }
 
 // resume goes on at a caller's wish, which for Resume itself is explicit.
@@ -133,24 +119,21 @@ func (r *request[S]) resume(explicit bool) error {
 	if err != nil {
 		return err
 	}
-	op := insist(t)
+	op := decide.Resume(t)
 	op.Pass = op.Pass && explicit
 	op.Rouse = op.Pass && len(ops) == 0
 	op.Limits, op.Labels = r.cfg.changeLimits(t.Run.Limits), r.cfg.newLabels(t)
-	if !op.Grant && !op.Pass && len(ops) == 0 && !r.due() {
+	if !op.Grant && !op.Pass && len(ops) == 0 && !decide.Due(r.thread, engine.Now()) {
 		return r.standing()
 	}
-	if err := r.load(r.g.restore); err != nil {
+	if err := r.load(r.g.core.Restore); err != nil {
 		return err
 	}
 	return r.launch(append(ops, op)...)
 }
 
 func (r *request[S]) attend() error {
-	if len(r.cfg.answers) > 0 {
-		return fmt.Errorf("%w: an Answer goes to Resume", checkpoint.ErrInvalid)
-	}
-	if !r.due() {
+	if !decide.Due(r.thread, engine.Now()) {
 		return r.standing()
 	}
 	return r.resume(false)

@@ -7,10 +7,12 @@ import (
 	"strings"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 )
 
-// RunOption configures one call of Run, Start, Resume, Fork or Stream.
+// RunOption configures one call of Run, Start, Resume, Drive, Fork or Stream. A call
+// refuses, with checkpoint.ErrInvalid, an option that it would have no use for.
 type RunOption func(*runConfig)
 
 type runConfig struct {
@@ -21,10 +23,7 @@ type runConfig struct {
 	labels    map[string]string
 	limits    journal.Limits
 	setBreaks bool
-
-	sink     func(Event)
-	onCancel func() // called, perhaps again, when a Cancel reaches the driver; must not block
-	drain    <-chan struct{}
+	hooks     engine.Hooks
 }
 
 // RequestID makes Run and Start safe to repeat. A request with an id that the
@@ -77,10 +76,46 @@ func BreakAfter(nodes ...string) RunOption {
 // applied. The fork's effects have new keys, so they are applied again.
 func RepeatEffects() RunOption { return func(c *runConfig) { c.repeat = true } }
 
-func newRunConfig(opts []RunOption) (*runConfig, error) {
+// A method is one of the calls that take options.
+type method string
+
+const (
+	methodRun    method = "Run"
+	methodStart  method = "Start"
+	methodResume method = "Resume"
+	methodDrive  method = "Drive"
+	methodFork   method = "Fork"
+	methodUpdate method = "Update"
+)
+
+// suits refuses the options that m would ignore.
+func (c *runConfig) suits(m method) error {
+	for _, option := range []struct {
+		name    string
+		given   bool
+		methods []method
+	}{
+		{"RequestID", c.request != "", []method{methodRun, methodStart, methodFork}},
+		{"Supersede", c.supersede, []method{methodRun, methodStart}},
+		{"Answer", c.answers != nil, []method{methodResume}},
+		{"RepeatEffects", c.repeat, []method{methodFork}},
+		{"Label", c.labels != nil, []method{methodRun, methodStart, methodResume, methodDrive}},
+		{"Watch", c.hooks.Watch != nil, []method{methodRun, methodResume, methodDrive}},
+	} {
+		if option.given && !slices.Contains(option.methods, m) {
+			return fmt.Errorf("%w: %s does not take %s, which is for %s", checkpoint.ErrInvalid, m, option.name, option.methods)
+		}
+	}
+	return nil
+}
+
+func newRunConfig(m method, opts []RunOption) (*runConfig, error) {
 	c := new(runConfig)
 	for _, opt := range opts {
 		opt(c)
+	}
+	if err := c.suits(m); err != nil {
+		return nil, err
 	}
 	if c.limits.Steps < 0 {
 		return nil, fmt.Errorf("%w: the step limit is negative", checkpoint.ErrInvalid)
@@ -91,8 +126,8 @@ func newRunConfig(opts []RunOption) (*runConfig, error) {
 	return c, nil
 }
 
-func (g *Graph[S]) configure(opts []RunOption) (*runConfig, error) {
-	c, err := newRunConfig(opts)
+func (g *Graph[S]) configure(m method, opts []RunOption) (*runConfig, error) {
+	c, err := newRunConfig(m, opts)
 	if err != nil {
 		return nil, err
 	}

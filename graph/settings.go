@@ -2,9 +2,9 @@ package graph
 
 import (
 	"context"
-	"sync"
 	"time"
 
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/state"
 	"github.com/belay-go/belay/resilience"
 )
@@ -14,15 +14,11 @@ import (
 type CompileOption func(*settings)
 
 type settings struct {
+	engine.Shared
 	lease      time.Duration
 	parallel   int
-	budget     resilience.Budget
-	breakers   *resilience.Breakers
 	rules      []state.Rule
-	migrations []any // each a migration[S]
-	listeners  []Listener
-	tracers    []func(context.Context, Event) context.Context
-	listening  sync.Mutex
+	migrations []any // each an engine.Migration[S], or an error
 }
 
 const (
@@ -41,11 +37,11 @@ func MaxParallel(n int) CompileOption { return func(s *settings) { s.parallel = 
 // for which it is driven. No retry starts after 80% of that time, and at its end
 // the running node times out. A Fallback that is taken so late gets the time once
 // more, without retries.
-func Budget(b resilience.Budget) CompileOption { return func(s *settings) { s.budget = b } }
+func Budget(b resilience.Budget) CompileOption { return func(s *settings) { s.Budget = b } }
 
 // ShareBreakers keeps the graph's circuits in set, which other graphs can share.
 func ShareBreakers(set *resilience.Breakers) CompileOption {
-	return func(s *settings) { s.breakers = set }
+	return func(s *settings) { s.Breakers = set }
 }
 
 // Merge settles parallel changes to the field at path, such as "Order.Tags".
@@ -55,12 +51,25 @@ func Merge[V any](path string, merge func(base, a, b V) (V, error)) CompileOptio
 	return func(s *settings) { s.rules = append(s.rules, state.NewRule(path, merge)) }
 }
 
+// Migrate converts stored states that no longer fit S, and do fit Old. Migrations
+// are tried in the order given, and each must lead straight to the current type.
+// A thread is converted for good when it is next written.
+func Migrate[Old, S any](convert func(Old) (S, error)) CompileOption {
+	return func(s *settings) {
+		if m, err := engine.NewMigration(convert); err != nil {
+			s.migrations = append(s.migrations, err)
+		} else {
+			s.migrations = append(s.migrations, m)
+		}
+	}
+}
+
 // Listen sends the events of all the graph's runs to each listener.
 func Listen(listeners ...Listener) CompileOption {
 	return func(s *settings) {
 		for _, l := range listeners {
 			if l != nil {
-				s.listeners = append(s.listeners, l)
+				s.Listeners.Add(l)
 			}
 		}
 	}
@@ -70,5 +79,5 @@ func Listen(listeners ...Listener) CompileOption {
 // RunStarted or AttemptStarted event. Nodes get that context, and so do listeners
 // for the events within it, up to RunStopped or AttemptEnded.
 func Trace(start func(context.Context, Event) context.Context) CompileOption {
-	return func(s *settings) { s.tracers = append(s.tracers, start) }
+	return func(s *settings) { s.Tracers = append(s.Tracers, start) }
 }

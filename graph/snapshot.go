@@ -7,11 +7,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 )
 
 // Status is where a thread's run stands. It is stored, never inferred.
-type Status string
+type Status = engine.Status
 
 // The statuses of a run.
 const (
@@ -76,9 +77,9 @@ func (s Snapshot[S]) unfinished() error {
 func view[S any](thread string, t *journal.Thread) Snapshot[S] {
 	s := Snapshot[S]{
 		Thread: thread, Graph: t.Graph, Labels: maps.Clone(t.Labels), Status: Status(t.Status),
-		Checkpoint: t.Head, Time: timeOf(t.HeadAt), Run: t.Run.Number, RequestID: t.Run.Request,
-		Step: t.Root.Frame.Step, Visited: slices.Clone(t.Run.Visited), Questions: openQuestions(t),
-		Wake: timeOf(t.Wake), Spent: maps.Clone(t.Run.Spent), Failure: viewFailure(t.Failure),
+		Checkpoint: t.Head, Time: journal.Time(t.HeadAt), Run: t.Run.Number, RequestID: t.Run.Request,
+		Step: t.Root.Frame.Step, Visited: slices.Clone(t.Run.Visited), Questions: engine.OpenQuestions(t),
+		Wake: journal.Time(t.Wake), Spent: maps.Clone(t.Run.Spent), Failure: engine.ViewFailure(t.Failure),
 	}
 	for _, v := range t.Root.Children {
 		if !v.Routed {
@@ -89,7 +90,7 @@ func view[S any](thread string, t *journal.Thread) Snapshot[S] {
 		s.Breakpoint = s.Breakpoint || c.Frame != nil && c.Frame.Hold
 	}
 	for _, e := range t.Ledger {
-		s.Effects = append(s.Effects, viewEffect(e))
+		s.Effects = append(s.Effects, engine.ViewEffect(e))
 	}
 	return s
 }
@@ -98,13 +99,13 @@ func view[S any](thread string, t *journal.Thread) Snapshot[S] {
 func (g *Graph[S]) snapshot(thread string, t *journal.Thread, state *S) (snap Snapshot[S], err error) {
 	snap = view[S](thread, t)
 	for i, name := range snap.Next {
-		if n := g.byName[name]; n != nil {
-			snap.Next[i] = n.name
+		if n := g.core.ByName[name]; n != nil {
+			snap.Next[i] = n.Name
 		}
 	}
 	if state == nil {
-		if state, _, err = g.decodeState(t.Root.Frame.Base, t.Root.Frame.Deltas); err != nil {
-			return snap, inThread(thread, err)
+		if state, _, err = g.core.DecodeState(t.Root.Frame.Base, t.Root.Frame.Deltas); err != nil {
+			return snap, engine.InThread(thread, err)
 		}
 	}
 	snap.State = *state
@@ -121,7 +122,7 @@ func (g *Graph[S]) State(ctx context.Context, thread string) (Snapshot[S], error
 func (g *Graph[S]) StateAt(ctx context.Context, thread string, checkpoint int64) (Snapshot[S], error) {
 	t, err := g.loadAt(ctx, thread, checkpoint)
 	if err != nil {
-		return Snapshot[S]{Thread: thread}, inThread(thread, err)
+		return Snapshot[S]{Thread: thread}, engine.InThread(thread, err)
 	}
 	return g.snapshot(thread, t, nil)
 }

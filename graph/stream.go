@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"sync"
 )
 
 // Streamed is an event of a Stream.
@@ -34,9 +35,10 @@ func (g *Graph[S]) StreamResume(ctx context.Context, thread string, opts ...RunO
 // It is the way to follow Drive. The run waits for fn, which must not Cancel it.
 func Watch(fn func(Event)) RunOption {
 	return func(c *runConfig) {
-		earlier := c.sink
-		if c.sink = fn; earlier != nil {
-			c.sink = func(e Event) { earlier(e); fn(e) }
+		earlier := c.hooks.Watch
+		c.hooks.Watch = fn
+		if earlier != nil {
+			c.hooks.Watch = func(e Event) { earlier(e); fn(e) }
 		}
 	}
 }
@@ -58,7 +60,7 @@ func stream[S any](ctx context.Context, opts []RunOption, run func(context.Conte
 		// The reader may be inside Cancel, which waits for the run. So a cancelled
 		// run sets its events aside, to be yielded once it has stopped.
 		var late []Event
-		cancelled := make(chan struct{}, 1)
+		cancelled := make(chan struct{})
 		send := func(e Event) {
 			if late == nil {
 				select {
@@ -73,7 +75,7 @@ func stream[S any](ctx context.Context, opts []RunOption, run func(context.Conte
 				late = append(late, e)
 			}
 		}
-		opts := append(slices.Clip(opts), Watch(send), func(c *runConfig) { c.onCancel = func() { signal(cancelled) } })
+		opts := append(slices.Clip(opts), Watch(send), func(c *runConfig) { c.hooks.OnCancel = sync.OnceFunc(func() { close(cancelled) }) })
 
 		var snap Snapshot[S]
 		var err error

@@ -4,13 +4,15 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/dispatch"
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
+	"github.com/belay-go/belay/internal/session"
 	"github.com/belay-go/belay/internal/state"
 )
 
@@ -18,15 +20,15 @@ import (
 // for concurrent use. Methods that write return ErrBusy while a driver holds the
 // thread, except for Cancel and Prune.
 type Threads struct {
-	store  checkpoint.Store
-	graph  string // if set, other graphs' threads are refused
-	lease  time.Duration
-	recent recent
+	store   checkpoint.Store
+	graph   string // if set, other graphs' threads are refused
+	lease   time.Duration
+	recent  recent
+	workers dispatch.Bell
 
 	mu      sync.Mutex
-	drivers map[string]*driver
+	drivers map[string]*engine.Driver
 	poll    *time.Timer // runs while there are drivers
-	workers map[chan<- struct{}]bool
 }
 
 // Open returns the threads of all the graphs in a store.
@@ -48,7 +50,7 @@ func (ts *Threads) read(ctx context.Context, thread string, from, to int64) (rec
 	if err := ts.check(thread); err != nil {
 		return nil, err
 	}
-	err = storeRetry().Do(ctx, func(ctx context.Context) error {
+	err = session.Retry().Do(ctx, func(ctx context.Context) error {
 		records, err = ts.store.Read(ctx, thread, from, to)
 		return err
 	})
@@ -89,10 +91,10 @@ func (ts *Threads) fold(thread string, records []checkpoint.Record) (*journal.Th
 }
 
 func (ts *Threads) owns(graph string) error {
-	if ts.graph != "" && graph != ts.graph {
-		return fmt.Errorf("%w: it belongs to graph %q, not %q", ErrMismatch, graph, ts.graph)
+	if ts.graph == "" {
+		return nil
 	}
-	return nil
+	return engine.Owns(ts.graph, graph)
 }
 
 // row returns the row of a thread that has begun.
@@ -110,35 +112,19 @@ func (ts *Threads) row(ctx context.Context, thread string) (checkpoint.Thread, e
 	return row, ts.owns(row.Graph)
 }
 
-// change claims a thread, and commits the operations that decide returns.
-func (ts *Threads) change(ctx context.Context, thread string, decide func(*session) ([]journal.Op, error)) error {
-	s, err := ts.claim(ctx, thread, false)
-	if err != nil {
-		return inThread(thread, err)
-	}
-	defer s.close()
-	ops, err := decide(s)
-	if err == nil && len(ops) > 0 {
-		if err = s.commit(ops...); s.thread.Status == journal.Running {
-			ts.nudge()
-		}
-	}
-	return inThread(thread, err)
-}
-
 // Inspect returns a thread at one of its checkpoints, or at the newest if that is
 // 0, with the state as JSON.
 func (ts *Threads) Inspect(ctx context.Context, thread string, checkpoint int64) (Snapshot[json.RawMessage], error) {
 	t, err := ts.loadAt(ctx, thread, checkpoint)
 	if err != nil {
-		return Snapshot[json.RawMessage]{Thread: thread}, inThread(thread, err)
+		return Snapshot[json.RawMessage]{Thread: thread}, engine.InThread(thread, err)
 	}
 	snap := view[json.RawMessage](thread, t)
 	data, err := state.Squash(t.Root.Frame.Base, t.Root.Frame.Deltas)
 	if err == nil {
 		snap.State, err = state.JSON(data)
 	}
-	return snap, inThread(thread, err)
+	return snap, engine.InThread(thread, err)
 }
 
 // List returns the threads that match q, a page at a time. Its Status is a
@@ -157,10 +143,10 @@ func (ts *Threads) List(ctx context.Context, q checkpoint.Query) ([]checkpoint.T
 // has an unknown effect it returns ErrOutcomeUnknown: Resolve that first.
 func (ts *Threads) Delete(ctx context.Context, thread string) error {
 	if _, err := ts.row(ctx, thread); err != nil {
-		return inThread(thread, err)
+		return engine.InThread(thread, err)
 	}
 	ts.recent.take(thread)
-	lease := newLease(thread) // not claim, which would refuse a damaged thread
+	lease := session.NewLease(thread) // not claim, which would refuse a damaged thread
 	_, err := ts.store.Claim(ctx, lease, ts.lease, false)
 	if err == nil {
 		err = ts.checkSettled(ctx, thread)
@@ -169,9 +155,9 @@ func (ts *Threads) Delete(ctx context.Context, thread string) error {
 		err = ts.store.Delete(ctx, lease)
 	}
 	if err != nil {
-		releaseLease(ctx, ts.store, lease)
+		session.Release(ctx, ts.store, lease)
 	}
-	return inThread(thread, err)
+	return engine.InThread(thread, err)
 }
 
 func (ts *Threads) checkSettled(ctx context.Context, thread string) error {
@@ -182,7 +168,7 @@ func (ts *Threads) checkSettled(ctx context.Context, thread string) error {
 		return err
 	}
 	if i := slices.IndexFunc(t.Ledger, (*journal.Effect).Unsettled); i >= 0 {
-		return unknownHalt(t.Ledger[i], nil).unknown
+		return engine.Unknown(t.Ledger[i], nil)
 	}
 	return nil
 }

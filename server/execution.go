@@ -110,7 +110,7 @@ func (x *execution) proceed(watch graph.RunOption) (snapshot, error) {
 		return a.drive(ctx, x.thread, watch)
 	}
 	again := x.run.Attempt > 1
-	opts := []graph.RunOption{watch, graph.BreakBefore(t.Before...), graph.BreakAfter(t.After...), graph.StepLimit(t.Steps)}
+	opts := []graph.RunOption{graph.BreakBefore(t.Before...), graph.BreakAfter(t.After...), graph.StepLimit(t.Steps)}
 	var snap snapshot
 	if again || t.Kind != taskInput || t.From != nil {
 		var err error
@@ -161,7 +161,7 @@ func (x *execution) proceed(watch graph.RunOption) (snapshot, error) {
 	if snap.status == graph.Cancelled && t.Kind == taskContinue && !rolledBack(snap) {
 		return x.fork(snap.checkpoint, nil, watch, opts)
 	}
-	return a.resume(ctx, x.thread, opts...)
+	return a.resume(ctx, x.thread, append(opts, watch)...)
 }
 
 // begin starts a turn with the task's input, on a new branch if it names a checkpoint.
@@ -183,7 +183,7 @@ func (x *execution) begin(snap snapshot, watch graph.RunOption, opts []graph.Run
 		opts = append(opts, graph.Label(name, value))
 	}
 	x.story.inputFollows = true
-	return x.agent.run(x.scope, x.thread, input, append(opts, graph.RequestID(x.run.ID), graph.Supersede())...)
+	return x.agent.run(x.scope, x.thread, input, append(opts, watch, graph.RequestID(x.run.ID), graph.Supersede())...)
 }
 
 func (x *execution) fork(from int64, change edit, watch graph.RunOption, opts []graph.RunOption) (snapshot, error) {

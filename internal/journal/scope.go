@@ -113,6 +113,29 @@ type Question struct {
 	ForUser bool   `cbor:"7,keyasint,omitempty"`
 }
 
+// Overdue reports whether the time for an answer has passed.
+func (q *Question) Overdue(now int64) bool { return q.Expires != 0 && now >= q.Expires }
+
+// Asking reports whether s is a question that has not been closed.
+func (s *Scope) Asking() bool { return s.Question != nil && !s.Done }
+
+// Node returns the name of the nearest visit at or above s, if there is one.
+func (s *Scope) Node() string {
+	if v := s.Visit(); v != nil {
+		return v.Name
+	}
+	return ""
+}
+
+// Visiting returns the nodes of a frame's current step.
+func (s *Scope) Visiting() []string {
+	var names []string
+	for _, v := range s.Children {
+		names = append(names, v.Name)
+	}
+	return names
+}
+
 // Child returns the call with this identity, or nil.
 func (s *Scope) Child(kind Kind, name string) *Scope { return s.named[identity{kind, name}] }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/belay-go/belay/checkpoint"
 )
@@ -168,4 +169,12 @@ func (t *Thread) Key(parts ...string) string {
 	}
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:16])
+}
+
+// Time converts a stored time, in which 0 stands for none.
+func Time(at int64) time.Time {
+	if at == 0 {
+		return time.Time{}
+	}
+	return time.UnixMicro(at)
 }

@@ -37,7 +37,7 @@ func squeeze(code string) string { return strings.Join(strings.Fields(code), " "
 func TestCodeInTheDocsCompiles(t *testing.T) {
 	var sources strings.Builder
 	require.NoError(t, filepath.WalkDir(root, func(path string, d fs.DirEntry, err error) error {
-		if err == nil && (d.Name() == "node_modules" || d.Name() == ".tools" || d.Name() == ".git") {
+		if err == nil && d.IsDir() && (d.Name() == "node_modules" || d.Name() == ".tools" || d.Name() == ".git") {
 			return fs.SkipDir
 		} else if strings.HasSuffix(path, ".go") {
 			sources.WriteString(squeeze(read(t, path)))

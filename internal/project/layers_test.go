@@ -40,10 +40,15 @@ func TestImportsFollowTheLayers(t *testing.T) {
 	core := []string{"graph", "llm", "checkpoint", "resilience"}
 	front := append([]string{"node", "observe"}, core...)
 	programs := append([]string{"server", "temporal"}, front...)
+	belowEngine := []string{"checkpoint", "resilience", "internal/decide", "internal/session", "internal/journal", "internal/plan", "internal/state"}
 	may := map[string][]string{
 		"examples": programs, "cmd": programs,
 		"server": front, "temporal": core, "observe": front, "node": core,
-		"graph":              {"checkpoint", "resilience", "internal/journal", "internal/plan", "internal/state"},
+		"graph":              append([]string{"internal/dispatch", "internal/engine"}, belowEngine...),
+		"internal/dispatch":  {"checkpoint", "resilience", "internal/session"},
+		"internal/engine":    belowEngine,
+		"internal/decide":    {"resilience", "internal/journal", "internal/state"},
+		"internal/session":   {"checkpoint", "resilience", "internal/journal"},
 		"llm":                {"resilience"},
 		"checkpoint":         {"resilience", "internal/batch"},
 		"internal/journal":   {"checkpoint", "internal/state"},

@@ -1,4 +1,4 @@
-package graph
+package engine
 
 import (
 	"cmp"
@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// parallel calls fn for 0 to n-1, at most limit at once if that is not 0, and
+// Parallel calls fn for 0 to n-1, at most limit at once if that is not 0, and
 // returns their errors.
-func parallel(n, limit int, fn func(i int) error) []error {
+func Parallel(n, limit int, fn func(i int) error) []error {
 	errs := make([]error, n)
 	var next atomic.Int64
 	var workers errgroup.Group

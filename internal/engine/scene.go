@@ -1,7 +1,6 @@
-package graph
+package engine
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/belay-go/belay/internal/session"
 	"github.com/belay-go/belay/resilience"
 )
 
@@ -46,16 +46,6 @@ func (e *TimeoutError) Error() string {
 
 func (e *TimeoutError) Unwrap() error { return e.Err }
 
-// Annotate adds facts to the current attempt. They appear in its AttemptEnded
-// event, and in the scene of a timeout within it.
-func Annotate(ctx context.Context, notes ...slog.Attr) {
-	if a := current(ctx); a != nil {
-		a.d.mu.Lock()
-		defer a.d.mu.Unlock()
-		a.notes = append(a.notes, notes...)
-	}
-}
-
 // scene returns err as a TimeoutError, or nil if no limit caused it or it has a
 // scene already.
 func (a *attempt) scene(err error) *TimeoutError {
@@ -63,20 +53,17 @@ func (a *attempt) scene(err error) *TimeoutError {
 	if _, seen := errors.AsType[*TimeoutError](err); seen || !timedOut {
 		return nil
 	}
-	a.d.mu.Lock()
-	defer a.d.mu.Unlock()
-	t := a.d.thread
-	e := &TimeoutError{
-		Limit: limit.Limit, After: limit.After, Err: err,
-		Node: a.scope.Path(), Visited: slices.Clone(t.Run.Visited), Seq: a.d.written,
-	}
-	for s := range a.scope.All() {
-		if effect := t.Effect(s.Effect); effect != nil && effect.Unsettled() {
-			e.InFlight = append(e.InFlight, viewEffect(effect))
+	e := &TimeoutError{Limit: limit.Limit, After: limit.After, Node: a.scope.Path(), Err: err}
+	a.d.session.With(func(tx session.Tx) {
+		e.Visited, e.Seq = slices.Clone(tx.Run.Visited), tx.Written()
+		for s := range a.scope.All() {
+			if effect := tx.Effect(s.Effect); effect != nil && effect.Unsettled() {
+				e.InFlight = append(e.InFlight, ViewEffect(effect))
+			}
 		}
-	}
-	for p := a; p != nil; p = p.parent {
-		e.Notes = append(e.Notes, p.notes...)
-	}
+		for p := a; p != nil; p = p.parent {
+			e.Notes = append(e.Notes, p.notes...)
+		}
+	})
 	return e
 }

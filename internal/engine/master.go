@@ -1,4 +1,4 @@
-package graph
+package engine
 
 import (
 	"sync"
@@ -30,7 +30,7 @@ func (m *master[S]) copy() *S {
 func (m *master[S]) diff(edited *S) ([]byte, error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return checkSize(m.codec.Diff(m.state, edited))
+	return CheckSize(m.codec.Diff(m.state, edited))
 }
 
 func (m *master[S]) apply(delta []byte) error {

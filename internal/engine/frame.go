@@ -1,10 +1,12 @@
-package graph
+package engine
 
 import (
 	"cmp"
 	"fmt"
 
+	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/journal"
+	"github.com/belay-go/belay/internal/session"
 	"github.com/belay-go/belay/internal/state"
 )
 
@@ -27,25 +29,30 @@ type outcome struct {
 
 // run takes steps until the graph ends, halts or fails.
 func (f *frame[S]) run() error {
-	d, s := f.a.d, f.a.scope
+	s := f.a.scope
 	for {
-		d.mu.Lock()
-		visits, hold, steps := s.Children, s.Frame.Hold, s.Frame.Step
-		limit := cmp.Or(d.thread.Run.Limits.Steps, defaultStepLimit)
-		d.mu.Unlock()
+		var visits []*journal.Scope
+		var held bool
+		var steps, limit int
+		f.a.d.session.With(func(tx session.Tx) {
+			visits, held, steps = s.Children, s.Frame.Hold, s.Frame.Step
+			limit = cmp.Or(tx.Run.Limits.Steps, defaultStepLimit)
+		})
 		switch {
-		case hold:
-			return &halt{waiting: true}
+		case held:
+			return &decide.Halt{Waiting: true}
 		case len(visits) == 0:
 			return nil
 		case steps >= limit:
-			return f.blame(visits[0], 0, fmt.Errorf("%w: %d steps; resume with a higher StepLimit to go on", ErrStepLimit, limit))
+			return f.blame(visits[0], 0, fmt.Errorf("%w: %d steps; resume with a higher StepLimit to go on", decide.ErrStepLimit, limit))
 		}
 		if err := f.step(visits); err != nil {
 			return err
 		}
 	}
 }
+
+func (f *frame[S]) isChild() bool { return f.a.parent != nil }
 
 func (f *frame[S]) step(visits []*journal.Scope) error {
 	if len(visits) == 1 {
@@ -57,16 +64,16 @@ func (f *frame[S]) step(visits []*journal.Scope) error {
 	}
 	outs := make([]outcome, len(visits))
 	for {
-		h, _, failure := gather(parallel(len(visits), f.g.settings.parallel, func(i int) (err error) {
+		h, _, failure := decide.Gather(Parallel(len(visits), f.g.Parallel, func(i int) (err error) {
 			outs[i], err = f.visit(visits[i], false)
 			return err
 		}))
 		switch {
 		case h == nil && failure == nil:
 			return f.merge(visits, outs)
-		case h == nil, failure != nil && h.pause() && f.a.parent == nil:
+		case h == nil, failure != nil && h.Pause() && !f.isChild():
 			return failure
-		case !h.due():
+		case !h.Due(Now()):
 			return h
 		}
 	}
@@ -75,9 +82,9 @@ func (f *frame[S]) step(visits []*journal.Scope) error {
 func (f *frame[S]) merge(visits []*journal.Scope, outs []outcome) error {
 	changes := make([]state.Change, len(visits))
 	for i, v := range visits {
-		changes[i] = state.Change{Node: f.g.byName[v.Name].name, Delta: outs[i].delta}
+		changes[i] = state.Change{Node: f.g.ByName[v.Name].Name, Delta: outs[i].delta}
 	}
-	delta, err := checkSize(f.g.codec.Merge(f.state, changes, f.g.settings.rules))
+	delta, err := CheckSize(f.g.Codec.Merge(f.state, changes, f.g.Rules))
 	if err != nil {
 		return err
 	}
@@ -87,46 +94,43 @@ func (f *frame[S]) merge(visits []*journal.Scope, outs []outcome) error {
 // commit stores a step's change together with what follows it.
 func (f *frame[S]) commit(visits []*journal.Scope, outs []outcome, delta []byte) error {
 	d, s := f.a.d, f.a.scope
-	op := &journal.Step{At: now(), Scope: s.ID, Delta: delta}
+	op := &journal.Step{At: Now(), Scope: s.ID, Delta: delta}
 	var triggers []journal.Trigger
 	for i, v := range visits {
 		if v.Name != Start {
-			op.Ran = append(op.Ran, f.g.byName[v.Name].name)
+			op.Ran = append(op.Ran, f.g.ByName[v.Name].Name)
 		}
 		for _, name := range outs[i].next {
 			triggers = append(triggers, journal.Trigger{Node: name, Cause: outs[i].failure})
 		}
 	}
 
-	d.mu.Lock()
-	op.Number = s.Frame.Step + min(len(op.Ran), 1)
-	op.Plan = f.g.plan(append(triggers, s.Frame.Joins...), op.Ran, d.thread.Run.Limits, f.a.parent != nil)
-	if f.a.parent == nil {
-		op.Prev = d.thread.Head
-	}
-	last := f.a.parent == nil && len(op.Plan.Next) == 0 && !op.Plan.Hold
-	err := f.a.live()
+	var last, large bool
+	var head int64
+	err := f.a.edit(func(tx session.Tx) error {
+		op.Number = s.Frame.Step + min(len(op.Ran), 1)
+		op.Plan = f.g.plan(append(triggers, s.Frame.Joins...), op.Ran, tx.Run.Limits, f.isChild())
+		if !f.isChild() {
+			op.Prev = tx.Head
+			last = len(op.Plan.Next) == 0 && !op.Plan.Hold
+			d.root.closed = last
+		}
+		large = s.Frame.Size() > largeState
+		tx.Record(op)
+		d.tick(tx)
+		head = tx.Head
+		return nil
+	})
 	if err != nil {
-		d.mu.Unlock()
 		return err
 	}
 	applied := func() error { return f.apply(delta) }
-	if len(op.Plan.Next) > 0 && s.Frame.Size() > largeState {
+	if large && len(op.Plan.Next) > 0 {
 		applied = f.applyAhead(delta)
 	}
-	if last { // the run's end shares this commit
-		d.record(op)
-		d.concludeLocked(nil)
-		if d.outcome != nil {
-			err = &halt{stop: d.outcome}
-		}
-	} else {
-		err = f.a.save(op)
-	}
-	head := d.thread.Head
-	d.mu.Unlock()
+	err = cmp.Or(f.flush(last), applied())
 	f.a.heartbeat()
-	if err = cmp.Or(err, applied()); d.listening && err == nil {
+	if err == nil && d.listening {
 		if len(visits) == 1 {
 			f.finished(visits[0], outs[0])
 		}
@@ -135,9 +139,22 @@ func (f *frame[S]) commit(visits []*journal.Scope, outs []outcome, delta []byte)
 	return err
 }
 
+// flush makes a step durable. The run's end shares the commit of its last.
+func (f *frame[S]) flush(last bool) error {
+	d := f.a.d
+	if !last {
+		return d.flush()
+	}
+	d.finish(nil)
+	if d.outcome != nil {
+		return &decide.Halt{Stop: d.outcome}
+	}
+	return nil
+}
+
 func (f *frame[S]) checkpointed(step int, head int64, delta []byte, p journal.Plan) {
 	e := Event{Kind: Checkpointed, Step: step, Checkpoint: head, Next: journal.Nodes(p.Next), delta: delta}
-	if f.a.d.sink != nil {
+	if f.a.d.hooks.Watch != nil {
 		e.Data = f.copy()
 	}
 	f.a.d.emit(f.a, f.a.scope, e)
@@ -145,12 +162,12 @@ func (f *frame[S]) checkpointed(step int, head int64, delta []byte, p journal.Pl
 
 // blame names the node and attempt in err, or in the unknown outcome that it is.
 func (f *frame[S]) blame(v *journal.Scope, attempt int, err error) error {
-	at := Error{Thread: f.a.d.lease.Thread, Node: v.Path(), Attempt: attempt}
-	h := asHalt(err)
+	at := Error{Thread: f.a.d.session.ID(), Node: v.Path(), Attempt: attempt}
+	h := decide.AsHalt(err)
 	if h == nil {
-		return locate(err, at)
+		return Locate(err, at)
 	}
 	located := *h
-	located.unknown = locate(h.unknown, at)
+	located.Unknown = Locate(h.Unknown, at)
 	return &located
 }

@@ -1,0 +1,77 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/belay-go/belay/internal/decide"
+	"github.com/belay-go/belay/internal/journal"
+	"github.com/belay-go/belay/internal/session"
+)
+
+// Ask returns the answer to q, or why there is none.
+func Ask[T any](ctx context.Context, id string, q journal.Question) (T, error) {
+	var zero T
+	codec, err := CodecFor[T](id)
+	if err != nil {
+		return zero, err
+	}
+	q.Shape, q.At = codec.Shape(), Now()
+	c, err := begin(ctx, journal.KindAsk, id)
+	if err != nil {
+		return zero, err
+	}
+	var answer T
+	err = c.edit(func(tx session.Tx) error {
+		return c.ask(tx, q, func(data []byte) (err error) {
+			answer, err = Decode(codec, data, id)
+			return err
+		})
+	})
+	if decide.AsHalt(err) != nil {
+		return zero, c.leave(err)
+	}
+	return answer, err // an expiry is stored already
+}
+
+// ask passes the answer to accept, or returns why there is none.
+func (c call) ask(tx session.Tx, q journal.Question, accept func([]byte) error) error {
+	s, old := c.s, c.s.Question
+	same := old != nil && bytes.Equal(old.Payload, q.Payload)
+	if same && !s.Done && old.Overdue(Now()) {
+		tx.Record(&journal.Answer{At: Now(), Scope: s.ID, Expired: true, Path: s.Path()})
+	}
+	switch {
+	case same && old.Expired:
+		return fmt.Errorf("question %q: %w", s.Name, decide.ErrExpired)
+	case same && s.Done && accept(s.Value) == nil:
+		return nil
+	case !same || s.Done: // an answer that its type's own decoder refuses is no answer
+		q.ID = tx.ScopeKey(s)
+		if old != nil {
+			q.ID = tx.Key(old.ID)
+		}
+		tx.Record(&journal.Ask{Scope: s.ID, Question: q, Path: s.Path()})
+	}
+	return &decide.Halt{Waiting: true, Wake: s.Question.Expires}
+}
+
+// Sleep returns a halt until d has passed since the visit first called it.
+func Sleep(ctx context.Context, id string, d time.Duration) error {
+	c, err := begin(ctx, journal.KindSleep, id)
+	if err != nil {
+		return err
+	}
+	return c.leave(c.edit(func(tx session.Tx) error {
+		first := c.s.Wake == 0 && d > 0
+		if first {
+			tx.Record(&journal.Pause{Scope: c.s.ID, Wake: After(d)})
+		}
+		if first || Now() < c.s.Wake {
+			return &decide.Halt{Wake: c.s.Wake}
+		}
+		return nil
+	}))
+}

@@ -1,0 +1,151 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/journal"
+)
+
+// Session is one claim on a thread. It is safe for concurrent use.
+type Session struct {
+	store  checkpoint.Store
+	lease  checkpoint.Lease
+	ttl    time.Duration
+	io     context.Context // for the store: outlives the caller's, but not the lease for long
+	endIO  context.CancelFunc
+	thread *journal.Thread
+
+	mu      sync.Mutex
+	changed sync.Cond // a function given to With has run
+	flushed sync.Cond // a write has ended
+	keeper
+	draft    journal.Draft
+	pending  checkpoint.Write // the sealed records that follow written
+	next     int64            // the draft's number
+	written  int64
+	last     []byte // that record, if it is the one that released the lease
+	writing  bool
+	dueFrom  time.Time // a moment that has passed on the store's clock
+	read     int64     // the newest inbox message seen
+	summary  bool      // the next write updates the thread's row
+	ended    bool      // nothing more may be recorded
+	fault    error     // why nothing more can be written
+	released bool
+}
+
+// Open gives a claimed session its thread, which is the fold of all of row's records.
+func (s *Session) Open(row checkpoint.Thread, t *journal.Thread) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.thread, s.written, s.next, s.summary = t, row.Last, row.Last+1, true
+	s.dueFrom = row.Created
+	if row.Updated.After(s.dueFrom) {
+		s.dueFrom = row.Updated
+	}
+}
+
+// ID returns the thread's id.
+func (s *Session) ID() string { return s.lease.Thread }
+
+// Store returns the store that holds the thread.
+func (s *Session) Store() checkpoint.Store { return s.store }
+
+// Thread returns the fold. While anyone else may be recording, read only what never
+// changes in a run, and use With for the rest.
+func (s *Session) Thread() *journal.Thread { return s.thread }
+
+// With calls fn, which has the session to itself and must not block. That also
+// guards whatever the caller touches only within With and Await.
+func (s *Session) With(fn func(Tx)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	fn(Tx{s.thread, s})
+	s.changed.Broadcast()
+}
+
+// Await returns once done, which is called as With would call it, reports true.
+func (s *Session) Await(done func(Tx) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for !done(Tx{s.thread, s}) {
+		s.changed.Wait()
+	}
+}
+
+// Tx is a session's thread, for the length of one call of With or Await.
+type Tx struct {
+	*journal.Thread
+	s *Session
+}
+
+// maxDraft is the size past which operations go into a further record.
+const maxDraft = 8 << 20
+
+// Record applies ops to the fold, and queues them for the next flush.
+func (tx Tx) Record(ops ...journal.Op) { tx.s.record(ops...) }
+
+func (s *Session) record(ops ...journal.Op) {
+	for _, op := range ops {
+		if s.draft.Len() > maxDraft {
+			s.seal()
+		}
+		s.thread.Seq = s.next
+		if err := cmp.Or(s.thread.Apply(op), s.draft.Add(op)); err != nil {
+			s.breakOff(err)
+		}
+	}
+}
+
+// Seal ends the current record, so that what is recorded next has a new number.
+func (tx Tx) Seal() { tx.s.seal() }
+
+// End makes the next flush the session's last, which gives up the lease.
+func (tx Tx) End() { tx.s.ended = true }
+
+// Ended reports whether nothing more may be recorded.
+func (tx Tx) Ended() bool { return tx.s.ended }
+
+// Lost returns why the session may start nothing more, or nil.
+func (tx Tx) Lost() error { return tx.s.lost }
+
+// Written returns the number of the newest record that is durable.
+func (tx Tx) Written() int64 { return tx.s.written }
+
+// LastRecord returns the record that gave up the lease, or nil if none did.
+func (tx Tx) LastRecord() []byte { return tx.s.last }
+
+// Commit records the session's last operations, and gives up the lease with them.
+func (s *Session) Commit(ops ...journal.Op) error {
+	s.With(func(tx Tx) {
+		tx.Record(ops...)
+		tx.End()
+	})
+	return s.Flush()
+}
+
+// Delete removes the thread, and the lease with it.
+func (s *Session) Delete(ctx context.Context) error {
+	if err := s.store.Delete(ctx, s.lease); err != nil {
+		return err
+	}
+	s.With(func(Tx) { s.released = true })
+	return nil
+}
+
+// Close gives up the lease, if it is still held. What was not flushed is dropped.
+func (s *Session) Close() {
+	var held bool
+	s.With(func(Tx) {
+		held = !s.released
+		s.ended, s.released = true, true
+		s.stopRenewing()
+	})
+	s.endIO()
+	if held {
+		Release(s.io, s.store, s.lease)
+	}
+}
