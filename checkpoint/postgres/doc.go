@@ -5,4 +5,5 @@
 // that freezes holds no lock, and nothing depends on a session, so a pooler in
 // transaction mode works. Leases use the server's clock. No write is committed
 // with synchronous_commit off, whatever the server's or the role's setting.
+// Nothing is read from a standby, and a connection that leads to one is dropped.
 package postgres

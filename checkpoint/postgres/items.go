@@ -33,8 +33,9 @@ func (s *store) Scan(ctx context.Context, prefix, after string, limit int) ([]ch
 }
 
 func (s *store) items(ctx context.Context, low, high string, limit int) ([]checkpoint.Item, error) {
-	return pgx.CollectRows(s.query(ctx, `SELECT key, version, expires, value FROM belay.items
-		WHERE key >= $1 AND key < $2 AND (expires IS NULL OR expires > :now) ORDER BY key LIMIT $3`, []byte(low), []byte(high), limit),
+	return query(ctx, s, `SELECT key, version, expires, value FROM belay.items
+		WHERE key >= $1 AND key < $2 AND (expires IS NULL OR expires > :now) AND :primary ORDER BY key LIMIT $3`,
+		[]any{[]byte(low), []byte(high), limit},
 		func(row pgx.CollectableRow) (it checkpoint.Item, err error) {
 			var key []byte
 			var expires *int64

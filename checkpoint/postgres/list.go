@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -53,15 +52,11 @@ func scanRow(row pgx.CollectableRow) (checkpoint.Thread, error) {
 }
 
 func (s *store) Thread(ctx context.Context, thread string) (checkpoint.Thread, error) {
-	t, err := pgx.CollectOneRow(s.query(ctx, `SELECT `+rowColumns+` FROM belay.threads t WHERE name = $1`, thread), scanRow)
-	if errors.Is(err, pgx.ErrNoRows) {
-		err = checkpoint.ErrNotFound
-	}
-	return t, err
+	return column.Only(query(ctx, s, `SELECT `+rowColumns+` FROM belay.threads t WHERE name = $1 AND :primary`, []any{thread}, scanRow))
 }
 
 func (s *store) List(ctx context.Context, q checkpoint.Query) ([]checkpoint.Thread, error) {
-	conditions, args := []string{"t.first > 0"}, []any{}
+	conditions, args := []string{"t.first > 0", ":primary"}, []any{}
 	where := func(condition string, values ...any) {
 		for _, value := range values {
 			args = append(args, value)
@@ -99,7 +94,7 @@ func (s *store) List(ctx context.Context, q checkpoint.Query) ([]checkpoint.Thre
 		where("("+key+".updated, "+key+".name) < (?, ?)", q.After.Updated.UnixMicro(), q.After.ID)
 	}
 	sql := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT $%d", rowColumns, from, strings.Join(conditions, " AND "), order, len(args)+1)
-	threads, err := pgx.CollectRows(s.query(ctx, sql, append(args, q.Limit)...), scanRow)
+	threads, err := query(ctx, s, sql, append(args, q.Limit), scanRow)
 	for i := range threads {
 		threads[i].Inbox = nil
 	}
@@ -111,7 +106,7 @@ func (s *store) rarestLabel(ctx context.Context, labels map[string]string) (stri
 	if len(labels) == 1 {
 		return slices.Collect(maps.Keys(labels))[0], nil
 	}
-	return pgx.CollectOneRow(s.query(ctx, `SELECT j.key FROM jsonb_each_text($1::jsonb) j ORDER BY (
+	return column.Only(query(ctx, s, `SELECT j.key FROM jsonb_each_text($1::jsonb) j ORDER BY (
 		SELECT count(*) FROM (SELECT FROM belay.labels l WHERE l.key = j.key AND l.value = j.value ORDER BY updated LIMIT 1000) some_of
-	) LIMIT 1`, column.EncodeLabels(labels)), pgx.RowTo[string])
+	) LIMIT 1`, []any{column.EncodeLabels(labels)}, pgx.RowTo[string]))
 }

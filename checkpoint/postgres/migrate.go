@@ -53,7 +53,7 @@ func (s *store) inspect(ctx context.Context, tx pgx.Tx, schema string) (hasSchem
 	var encoding string
 	if err := tx.QueryRow(ctx, `SELECT current_setting('server_encoding'),
 		EXISTS (SELECT FROM pg_namespace WHERE nspname = $1::text),
-		EXISTS (SELECT FROM pg_tables WHERE schemaname = $1::text AND tablename = 'belay_version')`,
+		EXISTS (SELECT FROM pg_tables WHERE schemaname = $1::text AND tablename = 'belay_version') WHERE `+onPrimary,
 		s.mode, schema).Scan(&encoding, &hasSchema, &hasStore); err != nil {
 		return false, false, err
 	}

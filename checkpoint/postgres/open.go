@@ -69,10 +69,12 @@ func parse(url string) (_ *pgxpool.Config, schema string, err error) {
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, 10*time.Second)
 	// An idle connection that has gone silent would hold up every write for longer than a lease.
 	config.PingTimeout = cmp.Or(config.PingTimeout, 2*time.Second)
+	requirePrimary(&conn.Config)
 	return config, schema, nil
 }
 
-// New is like Open, but uses the caller's pool, which Close leaves open.
+// New is like Open, but uses the caller's pool, which Close leaves open. The store
+// resets the pool when a connection turns out to lead to a standby.
 func New(ctx context.Context, pool *pgxpool.Pool, options ...Option) (checkpoint.Store, error) {
 	if pool == nil {
 		return nil, fmt.Errorf("open the PostgreSQL store: %w: the pool is nil", checkpoint.ErrInvalid)
@@ -108,6 +110,7 @@ func open(ctx context.Context, pool *pgxpool.Pool, closePool func(), options []O
 	}
 	s.names = strings.NewReplacer(
 		"belay.", pgx.Identifier{c.schema}.Sanitize()+".",
+		":primary", onPrimary,
 		":now", "(date_part('epoch', statement_timestamp()) * 1e6)::bigint",
 		":clock", "(date_part('epoch', clock_timestamp()) * 1e6)::bigint",
 	)
@@ -117,7 +120,7 @@ func open(ctx context.Context, pool *pgxpool.Pool, closePool func(), options []O
 		err = s.chooseStatements(ctx)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("open the PostgreSQL store in schema %q: %w", c.schema, err)
+		return nil, fmt.Errorf("open the PostgreSQL store in schema %q: %w", c.schema, s.leaveStandby(ctx, err))
 	}
 	return checkpoint.Guard(s), nil
 }
@@ -139,10 +142,11 @@ func (s *store) chooseStatements(ctx context.Context) error {
 	})
 }
 
-// query runs sql in the store's schema. Its error is left in the rows.
-func (s *store) query(ctx context.Context, sql string, args ...any) pgx.Rows {
-	rows, _ := s.pool.Query(ctx, s.names.Replace(sql), append([]any{s.mode}, args...)...)
-	return rows
+// query runs sql in the store's schema, and scans its rows.
+func query[T any](ctx context.Context, s *store, sql string, args []any, scan pgx.RowToFunc[T]) ([]T, error) {
+	rows, _ := s.pool.Query(ctx, s.names.Replace(sql), append([]any{s.mode}, args...)...) // The rows hold the error.
+	found, err := pgx.CollectRows(rows, scan)
+	return found, s.leaveStandby(ctx, err)
 }
 
 func (s *store) Close() error {

@@ -60,10 +60,10 @@ func (s *store) Compact(ctx context.Context, thread, incarnation string, r check
 func (s *store) Read(ctx context.Context, thread string, from, to int64) ([]checkpoint.Record, error) {
 	var start, end int64
 	// OFFSET keeps the planner from turning the lookup into a join of two tables.
-	records, err := pgx.CollectRows(s.query(ctx, `SELECT coalesce(r.seq, 0), r.data,
+	records, err := query(ctx, s, `SELECT coalesce(r.seq, 0), r.data,
 		greatest(coalesce(nullif($2::bigint, 0), t.base), t.first), least($3::bigint, t.last) FROM belay.threads t LEFT JOIN LATERAL (
 			SELECT seq, data FROM belay.records WHERE thread = t.id AND seq BETWEEN coalesce(nullif($2::bigint, 0), t.base) AND $3 OFFSET 0
-		) r ON true WHERE t.name = $1`, thread, from, cmp.Or(to, checkpoint.MaxSeq)),
+		) r ON true WHERE t.name = $1 AND :primary`, []any{thread, from, cmp.Or(to, checkpoint.MaxSeq)},
 		func(row pgx.CollectableRow) (r checkpoint.Record, err error) {
 			err = row.Scan(&r.Seq, &r.Data, &start, &end)
 			return r, err

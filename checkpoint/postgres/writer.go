@@ -82,6 +82,8 @@ func (s *store) flush(ctx context.Context, changes []*change) error {
 	switch {
 	case err != nil && limited.Err() != nil:
 		return cmp.Or(ctx.Err(), batch.ErrInterrupted)
+	case hasCode(err, codeReadOnly):
+		return s.leaveStandby(ctx, err)
 	case !rolledBack || failure.SeverityUnlocalized != "ERROR":
 		return err
 	case failure.Code == "40001" || failure.Code == "40P01": // It lost a race, or a deadlock.

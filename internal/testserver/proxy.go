@@ -15,6 +15,7 @@ import (
 type Proxy struct {
 	Addr string
 
+	target atomic.Pointer[string]
 	marker atomic.Pointer[[]byte]
 }
 
@@ -23,6 +24,7 @@ func NewProxy(t testing.TB, target string) *Proxy {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	p := &Proxy{Addr: listener.Addr().String()}
+	p.Redirect(target)
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	t.Cleanup(func() {
@@ -36,11 +38,15 @@ func NewProxy(t testing.TB, target string) *Proxy {
 			if err != nil {
 				return
 			}
-			wg.Go(func() { p.relay(ctx, client, target) })
+			wg.Go(func() { p.relay(ctx, client, *p.target.Load()) })
 		}
 	})
 	return p
 }
+
+// Redirect sends new connections to another of the test's servers, as a changed
+// DNS record would. Those that are open stay where they are.
+func (p *Proxy) Redirect(target string) { p.target.Store(&target) }
 
 // LoseReplyTo lets the next request that contains marker through, and cuts its
 // connection when the server answers.

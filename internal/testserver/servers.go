@@ -16,17 +16,31 @@ import (
 // Further arguments go to the server, such as "-c", "max_connections=20".
 func Postgres(t testing.TB, args ...string) *Server {
 	t.Helper()
+	initdb := []string{"initdb", "--username", "postgres", "--auth", "trust", "--encoding", "UTF8", "--no-locale"}
+	return startPostgres(t, initdb, "ready to accept connections", args)
+}
+
+// PostgresStandby starts a hot standby that streams from primary.
+func PostgresStandby(t testing.TB, primary *Server) *Server {
+	t.Helper()
+	backup := []string{"pg_basebackup", "--dbname", primary.URL, "--write-recovery-conf", "--checkpoint", "fast"}
+	return startPostgres(t, backup, "ready to accept read-only connections", nil)
+}
+
+// startPostgres starts a server on the data directory that the command setUp makes.
+func startPostgres(t testing.TB, setUp []string, ready string, args []string) *Server {
+	t.Helper()
 	s := newServer(t)
 	postgres, err := filepath.EvalSymlinks(Program(t, "postgres"))
 	require.NoError(t, err)
 	data := filepath.Join(s.dir, "data")
-	out, err := s.unprivileged(filepath.Join(filepath.Dir(postgres), "initdb"), "--pgdata", data, "--username", "postgres",
-		"--auth", "trust", "--encoding", "UTF8", "--no-locale", "--no-sync").CombinedOutput()
+	program := filepath.Join(filepath.Dir(postgres), setUp[0])
+	out, err := s.unprivileged(program, append(setUp[1:], "--pgdata", data, "--no-sync")...).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	s.command = func(port string) *exec.Cmd {
 		return s.unprivileged(postgres, append([]string{"-D", data, "-h", "127.0.0.1", "-p", port, "-k", ""}, args...)...)
 	}
-	s.ready, s.signal = s.logs("ready to accept connections"), syscall.SIGQUIT
+	s.ready, s.signal = s.logs(ready), syscall.SIGQUIT
 	s.start()
 	s.URL = postgresURL(s.Addr)
 	return s

@@ -121,12 +121,13 @@ func Inbox[T string | []byte](last int64, bodies []T) (inbox []checkpoint.Messag
 	return inbox
 }
 
-// Only turns the result of a scan for one key into that of Get.
-func Only(items []checkpoint.Item, err error) (checkpoint.Item, error) {
-	if err != nil || len(items) == 0 {
-		return checkpoint.Item{}, cmp.Or(err, checkpoint.ErrNotFound)
+// Only returns the one result of a search, or ErrNotFound.
+func Only[T any](found []T, err error) (T, error) {
+	if err != nil || len(found) == 0 {
+		var zero T
+		return zero, cmp.Or(err, checkpoint.ErrNotFound)
 	}
-	return items[0], nil
+	return found[0], nil
 }
 
 // Refusal returns the error that a reply from a server-side function names, if any.
