@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 )
 
@@ -104,10 +105,25 @@ func (r keyring) seal(p place, plain []byte) []byte {
 
 func isSealed(data []byte) bool { return bytes.HasPrefix(data, []byte(magic)) }
 
+// keyID names the key that sealed data, and is empty if none did.
+func keyID(data []byte) string {
+	if !isSealed(data) || len(data) < headerSize+tagSize {
+		return ""
+	}
+	return hex.EncodeToString(data[idStart:saltStart])
+}
+
+func (r keyring) ids() (ids []string) {
+	for _, key := range r {
+		ids = append(ids, hex.EncodeToString(key.id))
+	}
+	return ids
+}
+
 func (r keyring) open(p place, data []byte) ([]byte, error) {
 	switch {
 	case !isSealed(data):
-		return nil, fmt.Errorf("%w: it is not encrypted: use Copy to encrypt an existing store", ErrWrongKey)
+		return nil, fmt.Errorf("%w: it is not encrypted: use Move to encrypt an existing store", ErrWrongKey)
 	case len(data) < headerSize+tagSize:
 		return nil, fmt.Errorf("%w: it is cut short", ErrDamaged)
 	case data[len(magic)] != sealVersion:

@@ -29,6 +29,7 @@ type CopyReport struct {
 const (
 	copyWorkers    = 16 // so that writes share transactions
 	copyPage       = 256
+	itemPage       = 2 * copyWorkers
 	conflictsNamed = 10
 )
 
@@ -42,11 +43,25 @@ const (
 // a thread that only dst has is such a difference, as src may have finished and
 // deleted it since an earlier copy.
 //
-// Leases are not copied. To move a store, stop all that uses src, copy it to an
-// empty dst, and only then start any driver on dst.
+// Leases are not copied, and src stays in use: a thread that is driven in both
+// stores repeats its effects. To change stores, use Move.
 func Copy(ctx context.Context, dst, src Store, options CopyOptions) (CopyReport, error) {
+	move, err := readMove(ctx, src)
+	if err == nil {
+		err = move.refusal(ctx) // A copy of a closed store would be an open one.
+	}
+	if err != nil {
+		return CopyReport{}, fmt.Errorf("copy: the source: %w", err)
+	}
+	return copyAll(ctx, dst, src, options)
+}
+
+func copyAll(ctx context.Context, dst, src Store, options CopyOptions) (CopyReport, error) {
+	if err := prepareCopy(ctx, dst, src, options.Threads); err != nil {
+		return CopyReport{}, fmt.Errorf("copy: %w", err)
+	}
 	c := &copier{dst: dst, src: src, progress: options.Progress}
-	err := c.run(ctx, options.Threads)
+	err := c.run(asKeyed(ctx), options.Threads)
 	if err == nil && c.conflicts != nil {
 		err = fmt.Errorf("%d left alone, among them: %w", c.report.Conflicts, errors.Join(c.conflicts...))
 	}
@@ -54,6 +69,29 @@ func Copy(ctx context.Context, dst, src Store, options CopyOptions) (CopyReport,
 		return c.report, fmt.Errorf("copy: %w", err)
 	}
 	return c.report, nil
+}
+
+// prepareCopy checks that dst takes data like src's, plain or encrypted, and gives
+// it the IDs of src's keys. After that, the data can go as it is.
+func prepareCopy(ctx context.Context, dst, src Store, chosen []string) error {
+	keys, err := keysOf(ctx, src, chosen)
+	if err != nil {
+		return err
+	}
+	if _, encrypts := dst.(*encrypted); encrypts && len(keys) > 0 {
+		return errTwice
+	}
+	if len(keys) > 0 {
+		err = addKeys(ctx, dst, keys, func(string) bool { return true })
+		ctx = asKeyed(ctx)
+	}
+	if err == nil {
+		err = checkWritable(ctx, dst)
+	}
+	if err != nil {
+		return fmt.Errorf("the destination: %w", err)
+	}
+	return nil
 }
 
 type copier struct {
@@ -85,7 +123,7 @@ func (c *copier) run(ctx context.Context, chosen []string) (err error) {
 	})
 	for after := ""; err == nil && len(chosen) == 0; {
 		var items []Item
-		if items, err = c.src.Scan(ctx, "", after, 2*copyWorkers); len(items) == 0 {
+		if items, err = scanData(ctx, c.src, "", after, itemPage); len(items) == 0 {
 			break
 		}
 		after = items[len(items)-1].Key

@@ -4,6 +4,6 @@
 //
 // [NewMemory] makes a store for tests. Durable ones are in the packages sqlite,
 // postgres and redis, and package stores opens any of them by path or URL.
-// [Encrypt] wraps a store, and [Copy] moves its contents to another. A new
-// store is built with [Guard] and checked with package storetest.
+// [Encrypt] wraps a store, [Copy] copies it, and [Move] replaces it with another.
+// A new store is built with [Guard] and checked with package storetest.
 package checkpoint

@@ -1,13 +1,19 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
-// ErrWrongKey is an ErrInvalid for data that none of Encrypt's keys encrypted.
+// ErrWrongKey is an ErrInvalid for data that none of Encrypt's keys encrypted, and
+// for a write to an encrypted store without one of its keys.
 var ErrWrongKey = fmt.Errorf("%w: none of the given keys encrypted this data", ErrInvalid)
 
 // Encrypt wraps a store so that records, messages and the values of items are
@@ -17,7 +23,12 @@ var ErrWrongKey = fmt.Errorf("%w: none of the given keys encrypted this data", E
 // A key is 32 random bytes. The first encrypts, and all of them decrypt: to
 // rotate, put a new key first and keep the old. Closing the result closes s.
 //
-// A message that was posted to s directly cannot be trusted. It is delivered
+// The first write makes an empty store an encrypted one, which then refuses writes
+// that come with no key or with none of its keys. A store that holds only plain data
+// refuses these keys. Both errors are ErrWrongKey. A wrapper between Encrypt and the
+// store must pass each call's context on.
+//
+// A message that reached s unencrypted cannot be trusted. It is delivered
 // with no body, so that it can be acknowledged and does not block the thread.
 func Encrypt(s Store, keys ...[]byte) (Store, error) {
 	if s == nil {
@@ -27,15 +38,44 @@ func Encrypt(s Store, keys ...[]byte) (Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &encrypted{Store: s, keys: ring}, nil
+	return &encrypted{Store: s, keys: ring, turn: semaphore.NewWeighted(1)}, nil
 }
 
 type encrypted struct {
 	Store
 	keys keyring
+
+	accepted atomic.Bool         // the store's note lists the keys
+	turn     *semaphore.Weighted // held while that is found out
+	refusal  error               // guarded by turn; kept, as it can take a search of the whole store
+}
+
+// keyed returns the context for a write, once the store has accepted the keys.
+func (e *encrypted) keyed(ctx context.Context) (context.Context, error) {
+	if e.accepted.Load() {
+		return asKeyed(ctx), nil
+	}
+	if err := e.turn.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer e.turn.Release(1)
+	if e.accepted.Load() || e.refusal != nil {
+		return asKeyed(ctx), e.refusal
+	}
+	ids := e.keys.ids()
+	err := addKeys(ctx, e.Store, ids, func(id string) bool { return slices.Contains(ids, id) })
+	if errors.Is(err, ErrWrongKey) {
+		e.refusal = err
+	}
+	e.accepted.Store(err == nil)
+	return asKeyed(ctx), err
 }
 
 func (e *encrypted) Append(ctx context.Context, l Lease, w Write) error {
+	ctx, err := e.keyed(ctx)
+	if err != nil {
+		return err
+	}
 	sealed := make([][]byte, len(w.Records))
 	for i, r := range w.Records {
 		if err := checkSize("a record", len(r), MaxRecord); err != nil {
@@ -48,6 +88,10 @@ func (e *encrypted) Append(ctx context.Context, l Lease, w Write) error {
 }
 
 func (e *encrypted) Compact(ctx context.Context, thread, incarnation string, r Record) error {
+	ctx, err := e.keyed(ctx)
+	if err != nil {
+		return err
+	}
 	r.Data = e.keys.seal(place{recordKind, thread, r.Seq}, r.Data)
 	return e.Store.Compact(ctx, thread, incarnation, r)
 }
@@ -66,6 +110,10 @@ func (e *encrypted) Read(ctx context.Context, thread string, from, to int64) ([]
 }
 
 func (e *encrypted) Post(ctx context.Context, thread string, body []byte) error {
+	ctx, err := e.keyed(ctx)
+	if err != nil {
+		return err
+	}
 	// A message under the wrong key would stop the thread's rightful driver.
 	t, err := e.Store.Thread(ctx, thread)
 	if err == nil {
@@ -96,6 +144,10 @@ func (e *encrypted) Thread(ctx context.Context, thread string) (Thread, error) {
 }
 
 func (e *encrypted) Claim(ctx context.Context, l Lease, ttl time.Duration, create bool) (Thread, error) {
+	ctx, err := e.keyed(ctx)
+	if err != nil {
+		return Thread{}, err
+	}
 	t, err := e.Store.Claim(ctx, l, ttl, create)
 	if err != nil {
 		return Thread{}, err
@@ -107,8 +159,44 @@ func (e *encrypted) Claim(ctx context.Context, l Lease, ttl time.Duration, creat
 }
 
 func (e *encrypted) Put(ctx context.Context, it Item, ttl time.Duration) (int64, error) {
+	switch it.Key {
+	case moveNote:
+		return e.Store.Put(ctx, it, ttl)
+	case keysNote:
+		return 0, errTwice
+	}
+	ctx, err := e.keyed(ctx)
+	if err != nil {
+		return 0, err
+	}
 	it.Value = e.keys.seal(place{itemKind, it.Key, 0}, it.Value)
 	return e.Store.Put(ctx, it, ttl)
+}
+
+func (e *encrypted) Remove(ctx context.Context, key string, version int64) error {
+	if key == moveNote {
+		return e.Store.Remove(ctx, key, version)
+	}
+	ctx, err := e.keyed(ctx)
+	if err != nil {
+		return err
+	}
+	return e.Store.Remove(ctx, key, version)
+}
+
+func (e *encrypted) List(ctx context.Context, q Query) ([]Thread, error) {
+	if !q.Due {
+		return e.Store.List(ctx, q)
+	}
+	ctx, err := e.keyed(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return e.Store.List(ctx, q)
+}
+
+func (e *encrypted) SetSealed(ctx context.Context, sealed bool) error {
+	return setSealed(ctx, e.Store, sealed)
 }
 
 func (e *encrypted) openItem(it Item, err error) (Item, error) {
@@ -122,11 +210,17 @@ func (e *encrypted) openItem(it Item, err error) (Item, error) {
 }
 
 func (e *encrypted) Get(ctx context.Context, key string) (Item, error) {
+	switch key {
+	case moveNote:
+		return e.Store.Get(ctx, key)
+	case keysNote:
+		return Item{}, ErrNotFound // Seen from here, the data is plain.
+	}
 	return e.openItem(e.Store.Get(ctx, key))
 }
 
 func (e *encrypted) Scan(ctx context.Context, prefix, after string, limit int) ([]Item, error) {
-	items, err := e.Store.Scan(ctx, prefix, after, limit)
+	items, err := scanData(ctx, e.Store, prefix, after, cmp.Or(limit, defaultLimit))
 	for i := 0; i < len(items) && err == nil; i++ {
 		items[i], err = e.openItem(items[i], nil)
 	}

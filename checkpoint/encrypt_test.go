@@ -92,7 +92,7 @@ func TestKeysRotate(t *testing.T) {
 }
 
 func TestWrongKeyHarmsNothing(t *testing.T) {
-	ctx, inner := t.Context(), checkpoint.NewMemory()
+	ctx, inner := t.Context(), checkpoint.Unguarded(checkpoint.NewMemory())
 	right, wrong := encrypt(t, inner, newKey), encrypt(t, inner, oldKey)
 	add(t, right, "t", "a")
 	require.NoError(t, right.Post(ctx, "t", []byte("mail")))
@@ -108,7 +108,7 @@ func TestWrongKeyHarmsNothing(t *testing.T) {
 }
 
 func TestAlteredOrMovedDataIsRefused(t *testing.T) {
-	ctx, inner := t.Context(), checkpoint.NewMemory()
+	ctx, inner := t.Context(), checkpoint.Unguarded(checkpoint.NewMemory())
 	s := encrypt(t, inner, newKey)
 	row := add(t, s, "t", "a")
 	sealed := logOf(t, inner, "t")[0]

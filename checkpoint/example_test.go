@@ -41,3 +41,22 @@ func ExampleCopy() {
 	fmt.Printf("%+v\n", report)
 	// Output: {Threads:0 Items:1 Unchanged:0 Conflicts:0}
 }
+
+func ExampleMove() {
+	ctx, src, dst := context.Background(), checkpoint.NewMemory(), checkpoint.NewMemory()
+	if _, err := src.Put(ctx, checkpoint.Item{Key: "greeting", Value: []byte("hello")}, 0); err != nil {
+		log.Fatal(err)
+	}
+	url := "postgres://app:secret@db/belay" // where dst is
+
+	report, err := checkpoint.Move(ctx, dst, src, checkpoint.MoveOptions{Destination: url})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(report.Items, "item moved")
+	_, err = src.Put(ctx, checkpoint.Item{Key: "late"}, 0)
+	fmt.Println(err)
+	// Output:
+	// 1 item moved
+	// put item "late": the store is closed: it was moved to postgres://db/belay: use that store
+}

@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -14,10 +15,15 @@ const defaultLimit = 100
 // It refuses invalid arguments, ended contexts and calls after Close, fills in
 // default limits, closes s only once, and names the thread or item in errors.
 // The stores in this module are guarded already.
-func Guard(s Store) Store { return &guard{s: s} }
+//
+// It also refuses to write, claim or list due threads in a store that Move has
+// closed, or that is encrypted and is not called through Encrypt. To know that, it
+// reads a few items and records from s, but never in the course of an Append.
+func Guard(s Store) Store { return &guard{s: s, gate: newGate(s)} }
 
 type guard struct {
 	s      Store
+	gate   *gate
 	closed atomic.Bool
 }
 
@@ -36,6 +42,9 @@ func call[T any](ctx context.Context, g *guard, action, name string, bad error, 
 		if g.closed.Load() {
 			return zero, ErrClosed
 		}
+		if errors.Is(err, ErrMoved) {
+			err = g.gate.explain(ctx, err)
+		}
 	}
 	if name == "" {
 		return zero, fmt.Errorf("%s: %w", action, err)
@@ -50,6 +59,9 @@ func (g *guard) do(ctx context.Context, action, name string, bad error, f func()
 
 func (g *guard) Claim(ctx context.Context, l Lease, ttl time.Duration, create bool) (Thread, error) {
 	return call(ctx, g, "claim thread", l.Thread, cmp.Or(l.check(), checkTTL(ttl, 1)), func() (Thread, error) {
+		if err := g.gate.admitClaim(ctx, l.Thread); err != nil {
+			return Thread{}, err
+		}
 		return g.s.Claim(ctx, l, ttl, create)
 	})
 }
@@ -66,6 +78,10 @@ func (g *guard) Release(ctx context.Context, l Lease) error {
 
 func (g *guard) Append(ctx context.Context, l Lease, w Write) error {
 	return g.do(ctx, "append to thread", l.Thread, cmp.Or(l.check(), w.check()), func() error {
+		// What has to be read for admission was read with the claim.
+		if err := g.gate.checkKey(ctx); err != nil {
+			return err
+		}
 		return g.s.Append(ctx, l, w)
 	})
 }
@@ -90,6 +106,10 @@ func (g *guard) List(ctx context.Context, q Query) ([]Thread, error) {
 	return call(ctx, g, "list threads", "", q.check(), func() ([]Thread, error) {
 		q.Limit = cmp.Or(q.Limit, defaultLimit)
 		if q.Due {
+			// A worker that may not write is told so at once, even if nothing is due.
+			if err := g.gate.admit(ctx); err != nil {
+				return nil, err
+			}
 			q.After = Cursor{}
 		}
 		if at := q.After.Updated.Truncate(time.Microsecond); at.Before(q.After.Updated) {
@@ -102,12 +122,22 @@ func (g *guard) List(ctx context.Context, q Query) ([]Thread, error) {
 
 func (g *guard) Post(ctx context.Context, thread string, body []byte) error {
 	bad := cmp.Or(checkThread(thread), checkSize("the message", len(body), MaxKey))
-	return g.do(ctx, "post to thread", thread, bad, func() error { return g.s.Post(ctx, thread, body) })
+	return g.do(ctx, "post to thread", thread, bad, func() error {
+		if err := g.gate.admit(ctx); err != nil {
+			return err
+		}
+		return g.s.Post(ctx, thread, body)
+	})
 }
 
 func (g *guard) Compact(ctx context.Context, thread, incarnation string, r Record) error {
 	bad := cmp.Or(checkThread(thread), checkText("the incarnation", incarnation, MaxID), checkSize("the record", len(r.Data), MaxRecord))
-	return g.do(ctx, "compact thread", thread, bad, func() error { return g.s.Compact(ctx, thread, incarnation, r) })
+	return g.do(ctx, "compact thread", thread, bad, func() error {
+		if err := g.gate.admit(ctx); err != nil {
+			return err
+		}
+		return g.s.Compact(ctx, thread, incarnation, r)
+	})
 }
 
 func (g *guard) Delete(ctx context.Context, l Lease) error {
@@ -117,7 +147,16 @@ func (g *guard) Delete(ctx context.Context, l Lease) error {
 func (g *guard) Put(ctx context.Context, it Item, ttl time.Duration) (int64, error) {
 	bad := cmp.Or(checkKey(it.Key), checkSize("the value", len(it.Value), MaxRecord),
 		checkAtLeast("the version", it.Version, AnyVersion), checkTTL(ttl, 0))
-	return call(ctx, g, "put item", it.Key, bad, func() (int64, error) { return g.s.Put(ctx, it, ttl) })
+	return call(ctx, g, "put item", it.Key, bad, func() (int64, error) {
+		if err := g.gate.admitItem(ctx, it.Key); err != nil {
+			return 0, err
+		}
+		version, err := g.s.Put(ctx, it, ttl)
+		if err == nil {
+			g.gate.wrote(it.Key)
+		}
+		return version, err
+	})
 }
 
 func (g *guard) Get(ctx context.Context, key string) (Item, error) {
@@ -128,13 +167,22 @@ func (g *guard) Scan(ctx context.Context, prefix, after string, limit int) ([]It
 	bad := cmp.Or(checkText("the prefix", prefix, MaxKey), checkText("the key to start after", after, MaxKey),
 		checkAtLeast("the limit", int64(limit), 0))
 	return call(ctx, g, "scan items", prefix, bad, func() ([]Item, error) {
-		return g.s.Scan(ctx, prefix, after, cmp.Or(limit, defaultLimit))
+		return scanData(ctx, g.s, prefix, after, cmp.Or(limit, defaultLimit))
 	})
 }
 
 func (g *guard) Remove(ctx context.Context, key string, version int64) error {
 	bad := cmp.Or(checkKey(key), checkAtLeast("the version", version, AnyVersion))
-	return g.do(ctx, "remove item", key, bad, func() error { return g.s.Remove(ctx, key, version) })
+	return g.do(ctx, "remove item", key, bad, func() error {
+		if err := g.gate.admitRemove(ctx, key); err != nil {
+			return err
+		}
+		return g.s.Remove(ctx, key, version)
+	})
+}
+
+func (g *guard) SetSealed(ctx context.Context, sealed bool) error {
+	return g.do(ctx, "set the seal", "", nil, func() error { return setSealed(ctx, g.s, sealed) })
 }
 
 func (g *guard) Close() error {

@@ -90,6 +90,8 @@ func (m *memory) Claim(_ context.Context, l Lease, ttl time.Duration, create boo
 	defer m.mu.Unlock()
 	now, t := time.Now(), m.threads[l.Thread]
 	switch {
+	case m.sealed:
+		return Thread{}, ErrMoved
 	case t == nil && !create:
 		return Thread{}, ErrNotFound
 	case t == nil:
@@ -106,6 +108,9 @@ func (m *memory) Claim(_ context.Context, l Lease, ttl time.Duration, create boo
 func (m *memory) leased(l Lease, f func(*memoryThread)) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.sealed {
+		return ErrMoved
+	}
 	t := m.threads[l.Thread]
 	if t == nil || t.token != l.Token {
 		return ErrLeaseLost
@@ -141,6 +146,8 @@ func (m *memory) Append(_ context.Context, l Lease, w Write) error {
 	defer m.mu.Unlock()
 	t := m.threads[l.Thread]
 	switch {
+	case m.sealed:
+		return ErrMoved
 	case t == nil:
 		return ErrLeaseLost
 	case w.Release && t.released.is(l, w):
@@ -224,6 +231,9 @@ func (m *memory) Thread(_ context.Context, thread string) (row Thread, err error
 
 func (m *memory) Post(_ context.Context, thread string, body []byte) error {
 	return m.existing(thread, func(t *memoryThread) error {
+		if m.sealed {
+			return ErrMoved
+		}
 		if len(t.Inbox) >= MaxInbox {
 			return ErrInboxFull
 		}
@@ -236,6 +246,9 @@ func (m *memory) Post(_ context.Context, thread string, body []byte) error {
 
 func (m *memory) Compact(_ context.Context, thread, incarnation string, r Record) error {
 	return m.existing(thread, func(t *memoryThread) error {
+		if m.sealed {
+			return ErrMoved
+		}
 		if t.Incarnation != incarnation {
 			return ErrNotFound
 		}
@@ -294,6 +307,15 @@ func (t *memoryThread) matches(q Query, now time.Time) bool {
 		(q.Status == "" || q.Status == t.Status) &&
 		(!q.Mail || len(t.Inbox) > 0) &&
 		(!q.Due || !t.held(now))
+}
+
+func (m *memory) SetSealed(_ context.Context, sealed bool) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.memoryItems.mu.Lock()
+	defer m.memoryItems.mu.Unlock()
+	m.sealed = sealed
+	return nil
 }
 
 func (m *memory) Close() error { return nil }

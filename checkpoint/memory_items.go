@@ -16,6 +16,7 @@ type memoryItems struct {
 	byKey    btree.Map[string, Item]
 	byExpiry *btree.BTreeG[Item]
 	version  int64
+	sealed   bool // set under both this lock and that of the threads, so either is enough to read it
 }
 
 func newMemoryItems() *memoryItems {
@@ -38,6 +39,9 @@ func (m *memoryItems) lock() {
 }
 
 func (m *memoryItems) remove(key string, version int64) error {
+	if m.sealed {
+		return ErrMoved
+	}
 	old, ok := m.byKey.Get(key)
 	if version != AnyVersion && version != old.Version {
 		return ErrConflict

@@ -69,6 +69,7 @@ type Store interface {
 // Items is a store's key-value side, for what outlives or spans threads: cached
 // results, long-term memory and a server's bookkeeping. An item whose lifetime
 // has passed is absent, and its space is reclaimed in the course of later puts.
+// Keys that start with "belay:store:" are reserved.
 type Items interface {
 	// Put stores an item, for ttl or, if ttl is 0, for good, and returns its new
 	// Version. Unless it.Version is AnyVersion, it returns ErrConflict if that is

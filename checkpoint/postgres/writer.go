@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/checkpoint/internal/column"
 	"github.com/belay-go/belay/internal/batch"
 )
@@ -67,8 +68,13 @@ func (s *store) write(ctx context.Context, c *change) (string, error) {
 		size += len(blob)
 	}
 	for ; c.result == ""; c.plain = false {
-		if err := s.writes.Do(ctx, c, size); err != nil || c.err != nil {
-			return "", cmp.Or(err, c.err)
+		err := s.writes.Do(ctx, c, size)
+		err = cmp.Or(err, c.err)
+		if hasCode(err, codeSealed) {
+			return "", checkpoint.ErrMoved
+		}
+		if err != nil {
+			return "", err
 		}
 	}
 	return c.result, column.Refusal(c.result)

@@ -16,7 +16,10 @@ import (
 	"github.com/belay-go/belay/checkpoint/internal/column"
 )
 
-const schemaVersion = 1
+const (
+	schemaVersion = 1
+	sealSuffix    = " sealed" // as in store.lua
+)
 
 // An Option changes how a store is opened.
 type Option func(*config)
@@ -128,11 +131,13 @@ func (s *store) setUp(ctx context.Context, c config) error {
 	if missing {
 		return s.client.SetNX(ctx, key, schemaVersion, 0).Err()
 	}
-	version, err := strconv.Atoi(text)
+	version, err := strconv.Atoi(strings.TrimSuffix(text, sealSuffix))
 	if err != nil {
 		return fmt.Errorf("%w: the key %s is not a Belay store's", checkpoint.ErrInvalid, key)
 	}
 	return column.CheckVersion(version, schemaVersion)
 }
+
+func (s *store) SetSealed(ctx context.Context, sealed bool) error { return s.do(ctx, "seal", sealed) }
 
 func (s *store) Close() error { return s.closeClient() }

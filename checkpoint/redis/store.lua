@@ -255,4 +255,25 @@ function api.scan(low, high, limit)
 	return reply
 end
 
+-- The seal is a suffix of the layout's version, so that a program which does not
+-- know of seals refuses to open the store.
+local seal = ' sealed'
+
+local function layout()
+	local version, seals = string.gsub(call('GET', prefix .. 'version') or '', seal .. '$', '')
+	return version, seals > 0
+end
+
+function api.seal(wanted)
+	local version, sealed = layout()
+	if sealed ~= (wanted == '1') then call('SET', prefix .. 'version', sealed and version or version .. seal) end
+	return ok
+end
+
+local allowed_when_sealed = { thread = true, read = true, list = true, scan = true, seal = true }
+if not allowed_when_sealed[ARGV[1]] then
+	local _, sealed = layout()
+	if sealed then return { 'sealed' } end
+end
+
 return api[ARGV[1]](unpack(ARGV, 2, math.min(#ARGV, first_record - 1)))

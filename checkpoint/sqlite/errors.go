@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -42,6 +43,10 @@ func explain(err error) error {
 		return err
 	}
 	switch code(err) {
+	case sqlite3.SQLITE_CONSTRAINT:
+		if strings.Contains(err.Error(), sealMessage) {
+			return checkpoint.ErrMoved
+		}
 	case sqlite3.SQLITE_NOTADB:
 		return fmt.Errorf("%w: %w", errForeign, err)
 	case sqlite3.SQLITE_CORRUPT:

@@ -25,6 +25,7 @@ func Run(t *testing.T, open func(t *testing.T) checkpoint.Store) {
 		{"Items", itemChecks},
 		{"Arguments", argumentChecks},
 		{"Concurrency", concurrencyChecks},
+		{"Seal", sealChecks},
 	} {
 		t.Run(group.name, func(t *testing.T) {
 			for _, c := range group.checks {

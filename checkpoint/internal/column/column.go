@@ -141,6 +141,8 @@ func Refusal(reply string) error {
 		return checkpoint.ErrLeaseLost
 	case "conflict":
 		return checkpoint.ErrConflict
+	case "sealed":
+		return checkpoint.ErrMoved
 	case "full":
 		return checkpoint.ErrInboxFull
 	}

@@ -1,0 +1,32 @@
+package sqlite
+
+import (
+	"context"
+	"fmt"
+	"strings"
+)
+
+// sealMessage is all that a program sees of the seal if it does not know of moves.
+const sealMessage = "the store was moved, and is sealed"
+
+// SetSealed seals with triggers, which cost an open store nothing and bind every
+// program that has the file open.
+func (s *store) SetSealed(ctx context.Context, sealed bool) error {
+	var script strings.Builder
+	for _, table := range []string{"threads", "records", "inbox", "items"} {
+		for _, event := range []string{"INSERT", "UPDATE", "DELETE"} {
+			name := "sealed_" + table + "_" + event
+			if sealed {
+				fmt.Fprintf(&script, "CREATE TRIGGER IF NOT EXISTS %s BEFORE %s ON %s BEGIN SELECT RAISE(ABORT, '%s'); END;", name, event, table, sealMessage)
+			} else {
+				fmt.Fprintf(&script, "DROP TRIGGER IF EXISTS %s;", name)
+			}
+		}
+	}
+	return s.write(ctx, 0, change{apply: func(w *writer) error {
+		if w.err == nil {
+			_, w.err = w.conn.ExecContext(context.Background(), script.String())
+		}
+		return nil
+	}})
+}
