@@ -57,9 +57,9 @@ Exit codes:
   1    any other failure, such as a store that cannot be reached
   2    a wrong command line, value or key
   3    no such store, thread, checkpoint, question or effect
-  4    the thread is busy, or is not in the state that the command needs
+  4    the thread is busy, the store was moved, or either is not as the command needs
   5    stored data is damaged
-  6    a deletion or an answer was not confirmed
+  6    a deletion, an answer or an unsealing was not confirmed
   130  interrupted`
 
 func (c *cli) run(ctx context.Context, args []string) int {
@@ -76,7 +76,8 @@ func (c *cli) run(ctx context.Context, args []string) int {
 	root.AddCommand(
 		c.threadsCommand(), c.showCommand(), c.historyCommand(), c.effectsCommand(),
 		c.answerCommand(), c.resolveCommand(), c.resumeCommand(), c.cancelCommand(),
-		c.pruneCommand(), c.deleteCommand(), c.copyCommand(), c.verifyCommand(), c.uiCommand(),
+		c.pruneCommand(), c.deleteCommand(), c.copyCommand(), c.moveCommand(), c.unsealCommand(),
+		c.verifyCommand(), c.uiCommand(),
 	)
 	root.SetArgs(args)
 	root.SetOut(c.stdout)
@@ -88,7 +89,11 @@ func (c *cli) run(ctx context.Context, args []string) int {
 	}
 	c.notef("belay: %s", indent(strings.TrimSpace(err.Error()), "  "))
 	if errors.Is(err, checkpoint.ErrWrongKey) && c.getenv(keyVariable) == "" {
-		c.notef("Set %s to the key.", keyVariable)
+		if cmd.Flags().Lookup("encrypt") != nil {
+			c.notef("To encrypt a plain source, set %s to the key and pass --encrypt.", keyVariable)
+		} else {
+			c.notef("Set %s to the key.", keyVariable)
+		}
 	}
 	switch {
 	case ctx.Err() != nil:
@@ -130,7 +135,7 @@ func exitCode(err error) int {
 		return exitUsage
 	case errors.Is(err, graph.ErrNotFound):
 		return exitNotFound
-	case errors.Is(err, graph.ErrBusy), errors.Is(err, checkpoint.ErrConflict),
+	case errors.Is(err, graph.ErrBusy), errors.Is(err, checkpoint.ErrConflict), errors.Is(err, checkpoint.ErrMoved),
 		errors.Is(err, graph.ErrNoQuestion), errors.Is(err, graph.ErrExpired):
 		return exitConflict
 	}

@@ -46,11 +46,20 @@ func (c *cli) onThreads(body func(ctx context.Context, ts *graph.Threads, args [
 			return err
 		}
 		defer func() { err = errors.Join(err, raw.Close()) }()
+		c.warnIfMoved(cmd.Context(), raw)
 		store, err := withKeys(raw, keys)
 		if err != nil {
 			return err
 		}
 		return body(cmd.Context(), graph.Open(store), args)
+	}
+}
+
+// warnIfMoved keeps what is read from a closed store from being taken for the present.
+func (c *cli) warnIfMoved(ctx context.Context, raw checkpoint.Store) {
+	_, err := raw.List(ctx, checkpoint.Query{Due: true, Limit: 1}) // which a closed store refuses
+	if errors.Is(err, checkpoint.ErrMoved) {
+		c.notef("Warning: %s.", oneLine(errors.Unwrap(err).Error()))
 	}
 }
 
