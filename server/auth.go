@@ -22,10 +22,9 @@ type Caller struct {
 	// Operator reaches every thread and all of its state, answers any question,
 	// edits state, forks past effects and resolves them.
 	Operator bool
-}
 
-// keyOwner is the owner of those who have Config.Key and no other identity.
-const keyOwner = "chat"
+	anonymous bool // it has Config.Key and no other identity
+}
 
 func (s *Server) configureKeys() error {
 	for _, key := range []*string{&s.cfg.Key, &s.cfg.OperatorKey} {
@@ -64,7 +63,7 @@ func (s *Server) identify(r *http.Request) (Caller, error) {
 	case (s.cfg.Key != "" || s.cfg.Identify == nil) && !sameKey(key, s.cfg.Key):
 		return Caller{}, refuse(http.StatusUnauthorized, "a valid key is needed, in x-api-key or as a bearer token")
 	case s.cfg.Identify == nil:
-		return Caller{Owner: keyOwner}, nil
+		return Caller{Owner: keyOwner, anonymous: true}, nil
 	case key == "" && s.sites.Check(r) != nil: // a browser sends cookies on any site's behalf
 		return Caller{}, refuse(http.StatusForbidden, "requests from other sites are not allowed")
 	}

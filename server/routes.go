@@ -60,11 +60,11 @@ func (s *Server) table() map[string]route {
 		"GET /threads/{thread}/runs/{run}/stream":  s.join(streamed),
 		"POST /threads/{thread}/runs/{run}/cancel": s.onRun(s.cancelRun),
 
-		"PUT /store/items":         s.putItem,
-		"GET /store/items":         s.getItem,
-		"DELETE /store/items":      s.deleteItem,
-		"POST /store/items/search": s.searchItems,
-		"POST /store/namespaces":   s.listNamespaces,
+		"PUT /store/items":         s.onMemory(putItem),
+		"GET /store/items":         s.onMemory(getItem),
+		"DELETE /store/items":      s.onMemory(deleteItem),
+		"POST /store/items/search": s.onMemory(s.searchItems),
+		"POST /store/namespaces":   s.onMemory(listNamespaces),
 	}
 }
 

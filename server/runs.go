@@ -92,16 +92,22 @@ func (s *Server) startRun(how manner) route {
 
 // threadToRun returns the thread in the path, or one made for the run.
 func (s *Server) threadToRun(r *request, body *runBody, wanted *run) (*thread, error) {
-	record := threadRecord{ID: r.PathValue("thread"), Owner: r.Owner}
+	record := threadRecord{ID: r.PathValue("thread"), Owner: r.newThreadOwner()}
 	if record.ID != "" {
 		t, err := s.findThread(r.Context(), r.Caller, record.ID)
 		if !isRefusal(err) || body.IfNotExists != "create" {
 			return t, err
 		}
+		if err := s.checkChosenID(r.Context(), r.Caller, record.ID); err != nil {
+			return nil, err
+		}
 	} else if body.OnCompletion != "keep" {
 		record.Temporary = wanted.Graph
 	}
 	if record.ID == "" && wanted.Key != "" {
+		if r.anonymous && !isRandomUUID(r.Header.Get("Idempotency-Key")) {
+			return nil, guessable("the Idempotency-Key of a run without a thread")
+		}
 		record.ID = uuid.NewSHA1(uuid.NameSpaceOID, []byte(wanted.Key)).String() // a repeat finds the same thread
 	}
 	if wanted.Task.Kind != taskInput {

@@ -124,6 +124,9 @@ func (s *Server) hits(ctx context.Context, who Caller, q *threadQuery) (hits []h
 		}
 		return hits, nil
 	}
+	if err := who.needIdentity("search for threads without their ids"); err != nil {
+		return nil, err
+	}
 	if q.Status == "" {
 		statuses = []graph.Status{""}
 	}

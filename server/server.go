@@ -21,8 +21,9 @@ import (
 // operator's key is generated and printed once on standard error.
 type Config struct {
 	// Key admits chat callers, in x-api-key or as a bearer token. Without
-	// Identify they are all one owner: each can list, read, continue and delete
-	// the others' threads, and they share one memory. Alone, it suits one user.
+	// Identify nothing tells them apart, so a thread's id is its password: they
+	// reach only threads whose ids they have, and cannot use the store routes.
+	// Each thread that they make has a memory and a cache of its own.
 	Key string
 	// OperatorKey admits operators, whatever Key and Identify say. None is
 	// generated if either of those is set.

@@ -11,16 +11,30 @@ import (
 	"github.com/belay-go/belay/node/memory"
 )
 
-// space returns a namespace of the caller's memory, which the nodes of its threads share.
-func (s *Server) space(who Caller, namespace []string) memory.Space[json.RawMessage] {
-	space := memory.New[json.RawMessage](s.store)
-	if who.Owner != "" {
-		space = space.For(who.Owner)
+// memoryOwnerHeader is how an operator names whose memory a store route is to serve.
+const memoryOwnerHeader = "X-Memory-Owner"
+
+type space = memory.Space[json.RawMessage]
+
+// onMemory finds the caller's memory, which the nodes of its threads share, for fn.
+func (s *Server) onMemory(fn func(*request, space) (any, error)) route {
+	return func(r *request) (any, error) {
+		if err := r.needIdentity("use the store"); err != nil {
+			return nil, err
+		}
+		owner := cmp.Or(r.Header.Get(memoryOwnerHeader), r.Owner)
+		if owner != r.Owner && !r.Operator {
+			return nil, r.needOperator("use another owner's memory")
+		}
+		top := memory.New[json.RawMessage](s.store)
+		if owner != "" {
+			top = top.For(owner)
+		}
+		if s.cfg.Embedder != nil {
+			top = top.WithEmbedder(s.cfg.Embedder)
+		}
+		return fn(r, top)
 	}
-	if s.cfg.Embedder != nil {
-		space = space.WithEmbedder(s.cfg.Embedder)
-	}
-	return space.In(namespace...)
 }
 
 type itemBody struct {
@@ -33,7 +47,7 @@ type itemBody struct {
 
 const maxTTL = 100 * 365 * 24 * 60
 
-func (s *Server) putItem(r *request) (any, error) {
+func putItem(r *request, top space) (any, error) {
 	var body itemBody
 	if err := r.decode(&body); err != nil {
 		return nil, err
@@ -58,15 +72,15 @@ func (s *Server) putItem(r *request) (any, error) {
 		}
 		opts = append(opts, memory.Index(indexed...))
 	}
-	return noContent{}, s.space(r.Caller, body.Namespace).Put(r.Context(), body.Key, body.Value, opts...)
+	return noContent{}, top.In(body.Namespace...).Put(r.Context(), body.Key, body.Value, opts...)
 }
 
-func (s *Server) getItem(r *request) (any, error) {
+func getItem(r *request, top space) (any, error) {
 	var namespace []string
 	if joined := r.URL.Query().Get("namespace"); joined != "" {
 		namespace = strings.Split(joined, ".")
 	}
-	item, err := s.space(r.Caller, namespace).Get(r.Context(), r.URL.Query().Get("key"))
+	item, err := top.In(namespace...).Get(r.Context(), r.URL.Query().Get("key"))
 	if errors.Is(err, memory.ErrNotFound) {
 		return json.RawMessage("null"), nil
 	}
@@ -74,15 +88,15 @@ func (s *Server) getItem(r *request) (any, error) {
 	return item, err
 }
 
-func (s *Server) deleteItem(r *request) (any, error) {
+func deleteItem(r *request, top space) (any, error) {
 	var body itemBody
 	if err := r.decode(&body); err != nil {
 		return nil, err
 	}
-	return noContent{}, s.space(r.Caller, body.Namespace).Delete(r.Context(), body.Key)
+	return noContent{}, top.In(body.Namespace...).Delete(r.Context(), body.Key)
 }
 
-func (s *Server) searchItems(r *request) (any, error) {
+func (s *Server) searchItems(r *request, top space) (any, error) {
 	var body struct {
 		page
 		Prefix []string                   `json:"namespace_prefix"`
@@ -99,14 +113,14 @@ func (s *Server) searchItems(r *request) (any, error) {
 	for name, test := range body.Filter {
 		q.Filter[name] = test
 	}
-	items, err := s.space(r.Caller, body.Prefix).Search(r.Context(), q)
+	items, err := top.In(body.Prefix...).Search(r.Context(), q)
 	for i := range items {
 		items[i].Namespace = orEmpty(items[i].Namespace)
 	}
 	return object{"items": orEmpty(items)}, err
 }
 
-func (s *Server) listNamespaces(r *request) (any, error) {
+func listNamespaces(r *request, top space) (any, error) {
 	var body struct {
 		page
 		Prefix   []string `json:"prefix"`
@@ -116,7 +130,7 @@ func (s *Server) listNamespaces(r *request) (any, error) {
 	if err := cmp.Or(r.decode(&body), body.check()); err != nil {
 		return nil, err
 	}
-	found, err := s.space(r.Caller, body.Prefix).Namespaces(r.Context(),
+	found, err := top.In(body.Prefix...).Namespaces(r.Context(),
 		memory.Listing{Suffix: body.Suffix, MaxDepth: body.MaxDepth, Limit: body.Limit, Offset: body.Offset})
 	for i := range found {
 		found[i] = orEmpty(found[i])

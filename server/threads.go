@@ -58,7 +58,12 @@ type thread struct {
 	agent *agent // nil until its first run has begun
 }
 
-func (t *thread) visibleTo(who Caller) bool { return who.Operator || t.Owner == who.Owner }
+func (t *thread) visibleTo(who Caller) bool {
+	if who.anonymous {
+		return t.openToAnonymous()
+	}
+	return who.Operator || t.Owner == who.Owner
+}
 
 func noThread(id string) error {
 	if !isUUID(id) {
@@ -168,7 +173,10 @@ func (s *Server) createThread(r *request) (any, error) {
 	if len(body.Supersteps) > 0 || body.TTL != nil {
 		return nil, unsupported("a thread with supersteps or a ttl")
 	}
-	record := threadRecord{ID: body.ID, Owner: r.Owner, Metadata: body.Metadata}
+	if err := s.checkChosenID(r.Context(), r.Caller, body.ID); err != nil {
+		return nil, err
+	}
+	record := threadRecord{ID: body.ID, Owner: r.newThreadOwner(), Metadata: body.Metadata}
 	var t *thread
 	var err error
 	if body.IfExists == "do_nothing" {

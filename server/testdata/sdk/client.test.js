@@ -15,7 +15,7 @@ function typed(events, id) {
 const lastValues = (events) => events.findLast((e) => e.event === "values").data;
 
 test("chat streams the tokens of its reply", async (t) => {
-  const { chat } = await Example.start(t);
+  const { chat, operator } = await Example.start(t);
   const [{ assistant_id }] = await chat.assistants.search({ graphId: assistant });
   assert.ok((await chat.assistants.getGraph(assistant_id)).nodes.some((n) => n.id === "model"));
   const { thread_id } = await chat.threads.create({ metadata: { team: "red" } });
@@ -27,7 +27,7 @@ test("chat streams the tokens of its reply", async (t) => {
   assert.equal(typed(events, reply.id), reply.content);
   assert.ok(events.filter((e) => e.event === "messages" && e.data[0].id === reply.id).length > 3);
   assert.deepEqual((await chat.threads.getState(thread_id)).values, lastValues(events));
-  const found = await chat.threads.search({ metadata: { graph_id: assistant, team: "red" } });
+  const found = await operator.threads.search({ metadata: { graph_id: assistant, team: "red" } });
   assert.deepEqual(found.map((thread) => [thread.thread_id, thread.status]), [[thread_id, "idle"]]);
   await chat.threads.delete(thread_id);
   await assert.rejects(chat.threads.get(thread_id), { status: 404 });
@@ -96,12 +96,22 @@ test("a stream goes on after the server is killed", async (t) => {
   await example.assertOneRefund(thread);
 });
 
-test("the store keeps items", async (t) => {
+test("the chat key reaches only threads whose ids it has", async (t) => {
   const { chat } = await Example.start(t);
-  await chat.store.putItem(["likes", "drink"], "k", { what: "tea" });
-  assert.deepEqual((await chat.store.getItem(["likes", "drink"], "k")).value, { what: "tea" });
-  assert.equal((await chat.store.searchItems(["likes"], { filter: { what: "tea" } })).items.length, 1);
-  assert.deepEqual(await chat.store.listNamespaces(), { namespaces: [["likes", "drink"]] });
-  await chat.store.deleteItem(["likes", "drink"], "k");
-  assert.equal(await chat.store.getItem(["likes", "drink"], "k"), null);
+  const threadId = crypto.randomUUID();
+  await chat.threads.create({ threadId });
+  await chat.runs.wait(threadId, assistant, { input: say("hello") });
+  assert.deepEqual((await chat.threads.search({ ids: [threadId] })).map((thread) => thread.thread_id), [threadId]);
+  await assert.rejects(chat.threads.search(), { status: 403, message: /Config.Identify/ });
+  await assert.rejects(chat.store.listNamespaces(), { status: 403, message: /Config.Identify/ });
+});
+
+test("the store keeps items", async (t) => {
+  const { operator } = await Example.start(t);
+  await operator.store.putItem(["likes", "drink"], "k", { what: "tea" });
+  assert.deepEqual((await operator.store.getItem(["likes", "drink"], "k")).value, { what: "tea" });
+  assert.equal((await operator.store.searchItems(["likes"], { filter: { what: "tea" } })).items.length, 1);
+  assert.deepEqual(await operator.store.listNamespaces(), { namespaces: [["likes", "drink"]] });
+  await operator.store.deleteItem(["likes", "drink"], "k");
+  assert.equal(await operator.store.getItem(["likes", "drink"], "k"), null);
 });
