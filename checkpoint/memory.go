@@ -100,8 +100,11 @@ func (m *memory) Claim(_ context.Context, l Lease, ttl time.Duration, create boo
 	case t.token != l.Token && t.held(now):
 		return Thread{}, ErrBusy
 	}
+	vacated := t.token == "" && t.Last > 0
 	t.token, t.expires = l.Token, now.Add(ttl)
-	return t.rowWithInbox(now), nil
+	row := t.rowWithInbox(now)
+	row.Vacated = vacated
+	return row, nil
 }
 
 // leased runs f on the thread if l is its lease.

@@ -2,9 +2,10 @@ package checkpoint
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
+
+	"github.com/belay-go/belay/internal/sentinel"
 )
 
 // Store keeps threads. A thread is a log of opaque records numbered from 1, a
@@ -145,6 +146,11 @@ type Thread struct {
 	Updated     time.Time // of the last write with a Summary, else Created
 	Held        bool      // someone holds a live lease
 	Inbox       []Message // oldest first
+
+	// Vacated, from Claim alone, says that the holder before released the lease or is
+	// known to be dead. A store that cannot tell leaves it false, and a driver then
+	// waits for that holder's sends to time out before it trusts a Check.
+	Vacated bool
 }
 
 // Message is an entry of a thread's inbox.
@@ -191,14 +197,14 @@ const (
 
 // Errors that stores wrap. Any other error may pass, and the call may be repeated.
 var (
-	ErrNotFound  = errors.New("not found")
-	ErrBusy      = errors.New("another driver holds the thread")
-	ErrLeaseLost = errors.New("the lease was lost to another driver")
-	ErrConflict  = errors.New("the stored version differs")
-	ErrInvalid   = errors.New("invalid argument")
-	ErrClosed    = errors.New("the store is closed")
-	ErrDamaged   = errors.New("stored data is damaged")
-	ErrTooNew    = errors.New("stored by a newer version of Belay")
+	ErrNotFound  = sentinel.New("not_found", "not found")
+	ErrBusy      = sentinel.New("busy", "another driver holds the thread")
+	ErrLeaseLost = sentinel.New("lease_lost", "the lease was lost to another driver")
+	ErrConflict  = sentinel.New("conflict", "the stored version differs")
+	ErrInvalid   = sentinel.New("invalid", "invalid argument")
+	ErrClosed    = sentinel.New("closed", "the store is closed")
+	ErrDamaged   = sentinel.New("damaged", "stored data is damaged")
+	ErrTooNew    = sentinel.New("too_new", "stored by a newer version of Belay")
 
 	// ErrInboxFull is an ErrInvalid that passes once the driver reads its mail.
 	ErrInboxFull = fmt.Errorf("%w: the inbox already holds %d messages", ErrInvalid, MaxInbox)

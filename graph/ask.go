@@ -15,7 +15,7 @@ import (
 
 // Question is a question that a run is waiting on. Its ID is what Answer takes, and
 // its Name is the id given to Ask. Payload is JSON, and Schema is the JSON Schema of
-// the answer. Its other fields are Node, Path, Asked, Expires and ForUser.
+// the answer. Its other fields are Node, Path, Asked, Expires, ForUser and Fields.
 type Question = engine.Question
 
 // AskOption configures a question.
@@ -29,6 +29,24 @@ func Expires(d time.Duration) AskOption {
 // ForUser marks a question that the conversation's own user may answer. A server
 // lets only operators answer the others.
 func ForUser() AskOption { return func(q *journal.Question) { q.ForUser = true } }
+
+// Field holds one field of the answer, by its JSON name, to the JSON Schema of an object.
+// It is for a field whose Go type says little, such as a json.RawMessage. An answer that
+// does not fit is an error to its sender. Values may be typed as text, as forms send
+// them, and are stored as they were given.
+func Field(name string, schema json.RawMessage) AskOption {
+	return func(q *journal.Question) {
+		if q.Fields == nil {
+			q.Fields = map[string]json.RawMessage{}
+		}
+		q.Fields[name] = schema
+	}
+}
+
+// Payload returns what the running node or item showed when it asked the question with
+// this id, and reports false if it has not. A node cannot skip a question that was
+// answered, so one whose rule for asking may change looks here first.
+func Payload(ctx context.Context, id string) (json.RawMessage, bool) { return engine.Payload(ctx, id) }
 
 // Ask pauses the run until someone answers with a T. The node returns Ask's error,
 // and when it runs again, Ask returns the answer. Payload is what that person is
@@ -85,7 +103,7 @@ func answerOps(t *journal.Thread, answers []answer) ([]journal.Op, error) {
 		if s.Question.Overdue(engine.Now()) {
 			return nil, fmt.Errorf("question %q: %w", s.Name, ErrExpired)
 		}
-		value, err := engine.CheckSize(state.Conform(s.Question.Shape, a.value))
+		value, err := conform(s.Question, a.value)
 		if err != nil {
 			return nil, fmt.Errorf("%w: the answer to question %q: %w", checkpoint.ErrInvalid, s.Name, err)
 		}
@@ -93,6 +111,19 @@ func answerOps(t *journal.Thread, answers []answer) ([]journal.Op, error) {
 		ops = append(ops, &journal.Answer{At: engine.Now(), Scope: s.ID, Value: value, Path: s.Path()})
 	}
 	return ops, nil
+}
+
+// conform returns an answer as it is stored.
+func conform(q *journal.Question, answer any) ([]byte, error) {
+	value, err := engine.CheckSize(state.Conform(q.Shape, answer))
+	if err != nil || q.Fields == nil {
+		return value, err
+	}
+	shown, err := state.JSON(value)
+	if err != nil {
+		return nil, err
+	}
+	return value, Question{Fields: q.Fields}.CheckFields(shown)
 }
 
 // Answer stores the answer to a question, as the run option of that name does,

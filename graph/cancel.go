@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/session"
@@ -32,7 +33,7 @@ func (ts *Threads) Cancel(ctx context.Context, thread string) error {
 			if !session.Cancels(s.thread, request) {
 				return nil, nil
 			}
-			return []journal.Op{&journal.Stop{At: engine.Now(), Status: journal.Cancelled}}, nil
+			return decide.Cancel(s.thread, engine.Now()), nil
 		})
 		if !errors.Is(err, ErrBusy) {
 			return err

@@ -3,8 +3,10 @@ package graph
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/session"
@@ -53,12 +55,12 @@ func (c *claim) open() error {
 	c.Open(c.row, c.thread)
 	var cancelled bool
 	c.With(func(tx session.Tx) {
-		if tx.Driving {
-			tx.Record(&journal.Crash{At: engine.Now()})
+		if tx.Driving || slices.ContainsFunc(tx.Ledger, isPending) {
+			tx.Record(&journal.Crash{At: engine.Now(), Gone: c.row.Vacated})
 		}
 		cancelled = tx.ReadInbox(c.row.Inbox)
 		if cancelled {
-			tx.Record(&journal.Stop{At: engine.Now(), Status: journal.Cancelled})
+			tx.Record(decide.Cancel(tx.Thread, engine.Now())...)
 		}
 	})
 	if !cancelled {
@@ -67,6 +69,8 @@ func (c *claim) open() error {
 	defer c.With(session.Tx.Summarise)
 	return c.Flush()
 }
+
+func isPending(e *journal.Effect) bool { return e.Status == journal.EffectPending }
 
 // recordApart ends the current record with ops, for the next commit to store.
 func (c *claim) recordApart(ops ...journal.Op) {

@@ -39,13 +39,13 @@ func (b *Builder[S]) Compile(store checkpoint.Store, opts ...CompileOption) (*Gr
 	for _, opt := range opts {
 		opt(s)
 	}
-	s.Breakers = cmp.Or(s.Breakers, new(resilience.Breakers))
 	c := compiler[S]{errs: slices.Clone(b.mistakes), Graph: &Graph[S]{
 		Threads:  &Threads{store: store, graph: b.name, lease: s.lease},
 		settings: s,
 		core:     engine.Graph[S]{Name: b.name, Rules: s.rules, Parallel: s.parallel, ByName: map[string]*engine.Node[S]{}},
 	}}
 	c.checkSettings()
+	s.Breakers = cmp.Or(s.Breakers, new(resilience.Breakers))
 	c.addNodes(b)
 	c.addEdges(b)
 	c.link()
@@ -86,8 +86,9 @@ func (c *compiler[S]) checkSettings() {
 	if s.lease < minLease {
 		c.fail("the lease is %v, and must be at least %v", s.lease, minLease)
 	}
-	if c.store == nil && (s.Budget != resilience.Budget{} || s.Listeners.Any() || s.Tracers != nil) {
-		c.fail("a child graph runs under its parent's Budget, Listen and Trace: give them to the parent, or a Timeout to the calling node")
+	forRuns := s.Budget != resilience.Budget{} || s.Listeners.Any() || s.Tracers != nil || s.Breakers != nil || s.lease != defaultLease
+	if c.store == nil && forRuns {
+		c.fail("a child graph runs under its parent's Budget, Listen, Trace, Lease and ShareBreakers: give them to the parent, or a Timeout to the calling node")
 	}
 	if s.parallel < 0 || s.Budget.Time < 0 || s.Budget.Retries < 0 {
 		c.fail("MaxParallel or the budget is negative")
@@ -173,8 +174,8 @@ func (c *compiler[S]) checkNode(decl nodeDecl[S], p policy) []error {
 	if p.Fallback == decl.name || p.OnUnknown == decl.name {
 		errs = append(errs, errors.New("it is its own fallback"))
 	}
-	if p.Concurrency != 0 {
-		errs = append(errs, errors.New("only Each takes Concurrency: for nodes, use MaxParallel"))
+	if p.spreads() {
+		errs = append(errs, errors.New("only Each takes Concurrency or InOrder: for nodes, use MaxParallel"))
 	}
 	run := c.settings.Budget.Time
 	if longest := max(p.Timeout, p.Idle); run > 0 && longest > run {

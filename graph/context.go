@@ -15,7 +15,6 @@ type Place struct {
 	Graph   string
 	Labels  map[string]string
 	Run     int // the thread's turns count from 1
-	Since   int // Run, or the first of the runs that it carries on: given up just before it, or forked
 	Step    int
 	Node    string
 	Path    string           // of the node, item or call, as in "research/sum[3]"
@@ -29,7 +28,7 @@ func Here(ctx context.Context) Place {
 	engine.View(ctx, func(r engine.Running) {
 		p = Place{
 			Thread: r.ID, Graph: r.Graph, Labels: maps.Clone(r.Labels), Run: r.Run.Number, Step: r.Root.Frame.Step + 1,
-			Since: r.Run.First(), Node: r.Scope.Node(), Path: r.Scope.Path(), Attempt: r.Attempt, Items: r.Items,
+			Node: r.Scope.Node(), Path: r.Scope.Path(), Attempt: r.Attempt, Items: r.Items,
 		}
 	})
 	return p

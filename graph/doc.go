@@ -11,8 +11,9 @@
 // [Ask] and [Sleep] to pause, [Each] for parallel items and [Call] for a child
 // graph. A node returns these calls' errors as it would any other.
 //
-// [Try], [Spend], [Effects], [Salvage], [Encloses], [Builder.Wrap] and [Builder.Fail]
-// are for those who write libraries of nodes. Most programs need none of them.
+// [Try], [Serve], [Recall], [Abandon], [InOrder], [Field], [Spend], [Effects], [Salvage],
+// [Encloses], [Builder.Wrap] and [Builder.Fail] are for those who write libraries of
+// nodes. Most programs need none of them.
 //
 // [Threads] lists, inspects and repairs stored threads without their Go types.
 package graph

@@ -22,12 +22,18 @@ import (
 type Effect[In, Out any] struct {
 	// Name identifies the effect in the ledger.
 	Name string
+	// Formerly is its earlier names, so that what threads stored under them counts.
+	Formerly []string
 	// Send makes the write. The key is the same on every attempt and after a
 	// restart. Ending the run's context does not end Send's; deadlines do.
 	Send func(ctx context.Context, key string, in In) (Out, error)
+	// Compound says that Send may make more than one request. Then only an error that
+	// is marked as resilience.NotApplied or Refused proves that nothing was applied.
+	Compound bool
 
 	// Idempotent says that the receiver drops repeats of a key, for KeyLifetime
-	// (default 24 h) after it first sees it.
+	// (default 24 h) after it first sees it. For as long, an effect of work that was
+	// abandoned is taken over by the next call with the same id and input.
 	Idempotent  bool
 	KeyLifetime time.Duration
 
@@ -37,8 +43,8 @@ type Effect[In, Out any] struct {
 	// does. Without it, a Check that finds nothing proves nothing.
 	Settle time.Duration
 
-	// Undo reverses the write, for graph.Undo. Its key is its own, and Idempotent,
-	// Timeout, Retry and Breaker apply to it too.
+	// Undo reverses the write, for graph.Undo. Its key is its own, and Compound,
+	// Idempotent, Timeout, Retry and Breaker apply to it too.
 	Undo func(ctx context.Context, key string, in In, out Out) error
 
 	Timeout time.Duration       // of each Send and Check; default 30 s
@@ -105,10 +111,10 @@ func (e Effect[In, Out]) Do(ctx context.Context, id string, in In) (Out, error) 
 }
 
 func (e Effect[In, Out]) write(id string) (*engine.Write, error) {
-	p := policy{Policy: engine.Policy{Timeout: e.Timeout, Retry: e.Retry, Breaker: e.Breaker}}
+	p := policy{Policy: engine.Policy{Timeout: e.Timeout, Retry: e.Retry, Breaker: e.Breaker, Formerly: e.Formerly}}
 	w := &engine.Write{
 		Intent: journal.Intent{Name: e.Name, ID: id, Idempotent: e.Idempotent}, Policy: p.Policy,
-		Lifetime: e.KeyLifetime, Settle: e.Settle, PerThread: e.OncePerThread, KeepFirst: e.KeepFirstInput,
+		Lifetime: e.KeyLifetime, Settle: e.Settle, PerThread: e.OncePerThread, KeepFirst: e.KeepFirstInput, Compound: e.Compound,
 	}
 	errs := append(p.check(), checkName("its name", e.Name))
 	if e.Send == nil {

@@ -20,6 +20,8 @@ var (
 	ErrMismatch       = decide.ErrMismatch
 	ErrNoQuestion     = decide.ErrNoQuestion
 	ErrExpired        = decide.ErrExpired
+	ErrWrongOwner     = decide.ErrWrongOwner    // the thread's OwnerLabel is not the one given
+	ErrRequestReused  = decide.ErrRequestReused // see RequestID
 	ErrWouldRepeat    = decide.ErrWouldRepeat
 
 	// ErrPaused is what a recorded call returns when the node cannot go on for

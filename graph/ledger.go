@@ -2,12 +2,15 @@ package graph
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
+	"github.com/belay-go/belay/internal/session"
 	"github.com/belay-go/belay/internal/state"
 )
 
@@ -19,7 +22,8 @@ const (
 	EffectPending   = EffectStatus(journal.EffectPending)   // being sent
 	EffectSucceeded = EffectStatus(journal.EffectSucceeded) // applied
 	EffectFailed    = EffectStatus(journal.EffectFailed)    // certainly not applied
-	EffectUnknown   = EffectStatus(journal.EffectUnknown)
+	EffectUnknown   = EffectStatus(journal.EffectUnknown)   // no reply came, so the run stops
+	EffectInDoubt   = EffectStatus(journal.EffectInDoubt)   // a tool returned an error that proves nothing, and its model was told
 )
 
 // EffectRecord is an entry of a thread's ledger. Its Name and ID are those given to
@@ -57,30 +61,57 @@ func Applied(result any) Resolution { return Resolution{true, true, result} }
 // NotApplied says that the effect did not land and never will, so it may be sent again.
 func NotApplied() Resolution { return Resolution{known: true} }
 
-// Resolve settles the unknown effect with this key. A run that it blocked is left
-// for Work or Resume to go on with.
+// Resolve settles the effect with this key, which is unknown or in doubt. A run that it
+// blocked is left for Work or Resume to go on with.
 func (ts *Threads) Resolve(ctx context.Context, thread, key string, r Resolution) error {
-	return ts.change(ctx, thread, func(s *claim) (ops []journal.Op, err error) {
-		e := s.thread.Effect(key)
+	return ts.change(ctx, thread, func(c *claim) ([]journal.Op, error) {
+		e := c.thread.Effect(key)
 		switch {
 		case !r.known:
 			return nil, fmt.Errorf("%w: a Resolution comes from Applied or NotApplied", checkpoint.ErrInvalid)
 		case e == nil:
 			return nil, fmt.Errorf("effect %q: %w", key, ErrNotFound)
-		case !e.Unsettled():
+		case !e.Unsettled() && e.Status != journal.EffectInDoubt:
 			return nil, fmt.Errorf("%w: effect %q (key %s) is not unknown: it has %s", checkpoint.ErrConflict, e.Intent.Name, key, e.Status)
 		}
-		op := &journal.Outcome{At: engine.Now(), Key: key, Status: journal.EffectSucceeded, Resolved: true}
-		if !r.applied {
-			op.Status, op.Failure = journal.EffectFailed, &journal.Failure{Message: "resolved as not applied"}
-		} else if r.result != nil && e.Intent.Shape != nil {
-			if op.Result, err = engine.CheckSize(state.Conform(e.Intent.Shape, r.result)); err != nil {
-				return nil, fmt.Errorf("%w: the result of effect %q: %w", checkpoint.ErrInvalid, e.Intent.Name, err)
-			}
-		}
-		if ops = append(ops, op); s.thread.Status == journal.Blocked {
-			ops = append(ops, &journal.Stop{At: engine.Now(), Status: journal.Running})
-		}
-		return ops, nil
+		op, err := r.outcome(e)
+		return decide.Settled(c.thread, op), err
 	})
+}
+
+func (r Resolution) outcome(e *journal.Effect) (op *journal.Outcome, err error) {
+	op = &journal.Outcome{At: engine.Now(), Key: e.Key, Status: journal.EffectSucceeded, Resolved: true}
+	switch {
+	case !r.applied:
+		op.Status, op.Failure = journal.EffectFailed, &journal.Failure{Message: "resolved as not applied", Coded: true}
+	case r.result != nil && !e.Intent.IsNode():
+		op.Result, err = engine.CheckSize(state.Conform(e.Intent.Shape, r.result))
+		if err != nil {
+			err = fmt.Errorf("%w: the result of effect %q: %w", checkpoint.ErrInvalid, e.Intent.Name, err)
+		}
+	}
+	return op, err
+}
+
+// keep stores an outcome that a driver learnt after it had lost the thread, unless
+// someone else settles the effect first. It tries for as long as a lease.
+func (ts *Threads) keep(ctx context.Context, thread string, f decide.Finding) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ts.lease)
+	defer cancel()
+	for n := 1; ; n++ {
+		t, err := ts.load(ctx, thread)
+		if err == nil && !f.Awaited(t) {
+			return
+		}
+		err = ts.change(ctx, thread, func(c *claim) ([]journal.Op, error) {
+			if !f.Awaited(c.thread) {
+				return nil, nil
+			}
+			return decide.Settled(c.thread, &f.Outcome), nil
+		})
+		mayPass := errors.Is(err, ErrBusy) || session.Passing(err)
+		if !mayPass || !engine.Wait(ctx, session.Retry().Wait(n, err)) {
+			return
+		}
+	}
 }

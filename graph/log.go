@@ -54,7 +54,7 @@ func levelOf(e Event) slog.Level {
 			return slog.LevelWarn
 		}
 	case EffectChanged:
-		if e.Effect.Status == EffectUnknown {
+		if e.Effect.Status == EffectUnknown || e.Effect.Note != "" {
 			return slog.LevelWarn
 		}
 	case AttemptStarted, AttemptEnded, Checkpointed, Withdrawn:
@@ -84,6 +84,7 @@ func attrsOf(e Event) []slog.Attr {
 	if f := e.Effect; f != nil {
 		add(true, slog.String("effect", f.Name), slog.String("key", f.Key), slog.String("status", string(f.Status)))
 		add(f.Error != "", slog.String("error", logText(f.Error)))
+		add(f.Note != "", slog.String("note", f.Note))
 	}
 	if q := e.Question; q != nil {
 		add(true, slog.String("question", q.ID))

@@ -106,7 +106,7 @@ func TestVisitCannotCommitPastAPause(t *testing.T) {
 		}))
 		w.is(graph.Waiting)(g.Run(w.ctx, "t", nil))
 		w.is(graph.Waiting)(g.Resume(w.ctx, "t"))
-		w.is(graph.Done)(g.Resume(w.ctx, "t", graph.Answer("", true)))
+		w.fails(graph.Failed, graph.ErrMismatch)(g.Resume(w.ctx, "t", graph.Answer("", true)))
 		assert.Zero(w, w.hits("refund"))
 	})
 }

@@ -55,6 +55,11 @@ func Breaker(b resilience.Breaker) NodeOption { return func(p *policy) { p.Break
 // Concurrency bounds how many items of an Each run at once. The default is 64.
 func Concurrency(n int) NodeOption { return func(p *policy) { p.Concurrency = n } }
 
+// InOrder makes the items of an Each for whose index it is true run one at a time, in
+// their order, beside the others. One that waits for a person steps aside. One that
+// fails or pauses in any other way holds up those after it.
+func InOrder(which func(index int) bool) NodeOption { return func(p *policy) { p.InOrder = which } }
+
 // Fallback goes to the named node, in place of this node's edges, when its
 // attempts are spent. That node reads the error with Cause.
 func Fallback(node string) NodeOption { return func(p *policy) { p.Fallback = node } }
@@ -77,6 +82,8 @@ func Formerly(names ...string) NodeOption {
 func Encloses(what string, timeout time.Duration) NodeOption {
 	return func(p *policy) { p.inner = append(p.inner, innerTimeout{what, timeout}) }
 }
+
+func (p *policy) spreads() bool { return p.Concurrency != 0 || p.InOrder != nil }
 
 // check returns the mistakes that are mistakes wherever the policy is used.
 func (p *policy) check() []error {
@@ -109,8 +116,8 @@ func itemPolicy(id string, opts []NodeOption) (*policy, error) {
 // callPolicy is the policy of any other recorded call.
 func callPolicy(id string, opts []NodeOption) (*policy, error) {
 	p, err := itemPolicy(id, opts)
-	if err == nil && p.Concurrency != 0 {
-		return nil, fmt.Errorf("call %q: only Each takes Concurrency", id)
+	if err == nil && p.spreads() {
+		return nil, fmt.Errorf("call %q: only Each takes Concurrency or InOrder", id)
 	}
 	return p, err
 }

@@ -134,7 +134,7 @@ func (g *generator) act(id string, depth int) act {
 		}
 	default:
 		e := g.effect(kind == 2, kind == 3)
-		return func(ctx context.Context) (string, error) { return e.Do(ctx, id, "in") }
+		return func(ctx context.Context) (string, error) { return e.Do(ctx, id, graph.Here(ctx).Path) }
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/session"
@@ -33,6 +34,7 @@ func (g *Graph[S]) execute(ctx context.Context, thread string, m method, opts []
 	r := &request[S]{ctx: ctx, g: g, id: thread}
 	defer func() {
 		if r.claim != nil {
+			r.cfg.hooks.Suspect.Clear()
 			r.Close()
 		}
 	}()
@@ -52,6 +54,11 @@ func (r *request[S]) open(m method, opts []RunOption, act func(*request[S]) erro
 	r.claim, err = r.g.claimThread(r.ctx, r.id, m == methodRun || m == methodStart)
 	if err != nil {
 		return err
+	}
+	if r.thread.Nonce != "" {
+		if err := r.cfg.checkOwner(r.thread.Labels); err != nil {
+			return err
+		}
 	}
 	return act(r)
 }
@@ -84,12 +91,17 @@ func (r *request[S]) result() (snap Snapshot[S], err error) {
 	switch {
 	case r.earlier != nil:
 		return *r.earlier, err
+	case r.driver == nil && errors.Is(err, ErrWrongOwner):
+		return Snapshot[S]{Thread: r.id}, err
 	case r.claim == nil && !errors.Is(err, ErrBusy):
 		return Snapshot[S]{Thread: r.id}, err
 	case r.claim == nil || r.stale || r.Lost() != nil:
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), lookTimeout)
 		defer cancel()
 		snap, _ = g.State(ctx, r.id)
+		if wrong := r.cfg.checkOwner(snap.Labels); wrong != nil && snap.Status != "" {
+			return Snapshot[S]{Thread: r.id}, engine.InThread(r.id, wrong)
+		}
 		return snap, err
 	}
 	var kept *loaded
@@ -136,11 +148,19 @@ func (r *request[S]) edit(fn func(*S)) ([]byte, error) {
 }
 
 // launch commits ops, after which the thread is to be driven.
-func (r *request[S]) launch(ops ...journal.Op) error {
+func (r *request[S]) launch(ops ...journal.Op) (err error) {
 	r.With(func(tx session.Tx) { tx.Record(ops...) })
+	// Until the flush, a crash does not count against this run. A worker has others to drive.
+	hooks := &r.cfg.hooks
+	hooks.Suspect, err = engine.Isolate(r.ctx, r.thread, r.row.Created, hooks.Drain == nil)
+	if err != nil {
+		r.stale = true
+		return err
+	}
 	if err := r.Flush(); err != nil {
 		return err
 	}
-	r.driver = engine.NewDriver(r.ctx, r.Session, &r.g.settings.Shared, r.cfg.hooks)
+	hooks.Keep = func(f decide.Finding) { r.g.keep(r.ctx, r.id, f) }
+	r.driver = engine.NewDriver(r.ctx, r.Session, &r.g.settings.Shared, *hooks)
 	return nil
 }

@@ -50,22 +50,14 @@ func (ts *Threads) Requeue(ctx context.Context, thread string) error {
 
 func (r *request[S]) begin(input func(*S), drive bool) error {
 	t, cfg := r.thread, r.cfg
-	earlier, repeated := t.Requests[cfg.request]
-	latest := cfg.request != "" && cfg.request == t.Run.Request
-	switch {
-	case repeated:
-		return r.recall(earlier)
-	case latest && t.Run.End != 0 && t.Run.End != t.Head: // the state has been edited since
-		return r.recall(journal.Request{Head: t.Run.End, Status: t.Status})
-	case latest && drive:
-		return r.resume(false)
-	case latest:
-		return nil
-	case !t.Status.Finished() && !cfg.supersede:
-		return view[S](r.ID(), t).unfinished()
+	if seen(t, cfg.request) {
+		return r.repeat(input, drive)
 	}
 	if !t.Status.Finished() {
-		r.recordApart(&journal.Stop{At: engine.Now(), Status: journal.Cancelled})
+		if !cfg.supersede {
+			return view[S](r.ID(), t).unfinished()
+		}
+		r.recordApart(decide.Cancel(t, engine.Now())...)
 		r.stale = true
 	}
 	if err := r.load(r.g.core.RestoreState); err != nil {
@@ -95,16 +87,6 @@ func (r *request[S]) begin(input func(*S), drive bool) error {
 	}
 	r.begun = op
 	return r.launch(op)
-}
-
-// recall answers a request whose run has been followed by others.
-func (r *request[S]) recall(ended journal.Request) error {
-	snap, err := r.g.StateAt(r.ctx, r.ID(), ended.Head)
-	snap.Status, snap.RequestID, snap.Next, snap.Questions, snap.Failure = Status(ended.Status), r.cfg.request, nil, nil, nil
-	if r.earlier = &snap; err != nil {
-		return fmt.Errorf("request %q has run already and is %s, but its result cannot be read: %w", r.cfg.request, ended.Status, err)
-	}
-	return snap.err()
 }
 
 // standing is the error of a run that is left as it is.

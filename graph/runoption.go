@@ -17,6 +17,7 @@ type RunOption func(*runConfig)
 
 type runConfig struct {
 	request   string
+	anyInput  bool
 	supersede bool
 	repeat    bool
 	answers   []answer
@@ -26,10 +27,18 @@ type runConfig struct {
 	hooks     engine.Hooks
 }
 
-// RequestID makes Run and Start safe to repeat. A request with an id that the
-// thread has seen goes on with that run, or returns its result, and its input is
-// not applied again.
+// RequestID makes Run, Start and Fork safe to repeat. A request with an id that the
+// thread has seen goes on with that run, or returns its result, and its input is not
+// applied again.
+//
+// To see that it is the same request, Run and Start try its input on the state that the
+// first one had. If the outcome differs, they return the first's snapshot with
+// ErrRequestReused. A nil input always passes, and so does one whose first was pruned.
 func RequestID(id string) RunOption { return func(c *runConfig) { c.request = id } }
+
+// AnyInput lets a RequestID come back with another input, which is ignored. It is for an
+// input that holds the time or a random id.
+func AnyInput() RunOption { return func(c *runConfig) { c.anyInput = true } }
 
 // Supersede lets Run and Start cancel an unfinished run that no one is driving,
 // in place of returning ErrUnfinished. Its unknown effects stay in the ledger.
@@ -43,7 +52,8 @@ func Answer(id string, value any) RunOption {
 }
 
 // OwnerLabel is the label that says whose thread it is. Cache, long-term memory
-// and the server keep different owners' data apart.
+// and the server keep different owners' data apart. A thread's first turn fixes it. A
+// later call that gives another gets ErrWrongOwner, and nothing of the thread.
 const OwnerLabel = "owner"
 
 // Label sets one of the thread's labels, by which List finds it.
@@ -96,6 +106,7 @@ func (c *runConfig) suits(m method) error {
 		methods []method
 	}{
 		{"RequestID", c.request != "", []method{methodRun, methodStart, methodFork}},
+		{"AnyInput", c.anyInput, []method{methodRun, methodStart}},
 		{"Supersede", c.supersede, []method{methodRun, methodStart}},
 		{"Answer", c.answers != nil, []method{methodResume}},
 		{"RepeatEffects", c.repeat, []method{methodFork}},
@@ -131,12 +142,24 @@ func (g *Graph[S]) configure(m method, opts []RunOption) (*runConfig, error) {
 	if err != nil {
 		return nil, err
 	}
+	return c, c.checkBreakpoints(g.edges)
+}
+
+// checkBreakpoints refuses a breakpoint at no node of the graph with these edges.
+func (c *runConfig) checkBreakpoints(edges []journal.Edge) error {
+	if !c.setBreaks {
+		return nil
+	}
+	nodes := map[string]bool{}
+	for _, e := range edges {
+		nodes[e.From] = true
+	}
 	for _, name := range slices.Concat(c.limits.Before, c.limits.After) {
-		if g.declared(name) == nil && !strings.Contains(name, "/") {
-			return nil, fmt.Errorf("%w: a breakpoint names unknown node %q", checkpoint.ErrInvalid, name)
+		if inChild := strings.Contains(name, "/"); !nodes[name] && !inChild {
+			return fmt.Errorf("%w: a breakpoint names unknown node %q", checkpoint.ErrInvalid, name)
 		}
 	}
-	return c, nil
+	return nil
 }
 
 // changeLimits returns the run's limits with c's changes, or nil if it makes none.
@@ -151,6 +174,14 @@ func (c *runConfig) changeLimits(limits journal.Limits) *journal.Limits {
 		limits.Before, limits.After = c.limits.Before, c.limits.After
 	}
 	return &limits
+}
+
+// checkOwner refuses a caller who names another owner than a thread's labels do.
+func (c *runConfig) checkOwner(labels map[string]string) error {
+	if owner, given := c.labels[OwnerLabel]; given && owner != labels[OwnerLabel] {
+		return ErrWrongOwner
+	}
+	return nil
 }
 
 // newLabels returns those of c's labels that the thread does not have yet.

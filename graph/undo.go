@@ -12,20 +12,25 @@ import (
 
 // Undoable is any Effect.
 type Undoable interface {
-	undoing() (name string, undo engine.Undoer)
+	undoing() (names []string, undo engine.Undoer)
 }
 
-func (e Effect[In, Out]) undoing() (string, engine.Undoer) {
+func (e Effect[In, Out]) undoing() ([]string, engine.Undoer) {
+	names := append([]string{e.Name}, e.Formerly...)
 	if e.Undo == nil {
-		return e.Name, nil
+		return names, nil
 	}
-	return e.Name, func(applied *journal.Effect) (*engine.Write, error) {
+	return names, func(applied *journal.Effect) (*engine.Write, error) {
 		w, err := e.write(applied.Key)
 		if err != nil {
 			return nil, err
 		}
 		none, _ := engine.CodecFor[struct{}]("")
 		w.Name, w.Input, w.Shape, w.Undoes, w.PerThread = "undo "+e.Name, applied.Intent.Input, none.Shape(), applied.Key, true
+		w.Formerly = nil
+		for _, name := range e.Formerly {
+			w.Formerly = append(w.Formerly, "undo "+name)
+		}
 		w.Send = func(ctx context.Context, key string, input []byte) ([]byte, error) {
 			in, inErr := decodeAs[In](input, e.Name)
 			out, outErr := decodeAs[Out](applied.Result, e.Name)
@@ -54,11 +59,13 @@ func decodeAs[T any](data []byte, name string) (value T, err error) {
 func Undo(ctx context.Context, effects ...Undoable) error {
 	undoers := map[string]engine.Undoer{}
 	for _, e := range effects {
-		name, undo := e.undoing()
+		names, undo := e.undoing()
 		if undo == nil {
-			return fmt.Errorf("effect %q has no Undo", name)
+			return fmt.Errorf("effect %q has no Undo", names[0])
 		}
-		undoers[name] = undo
+		for _, name := range names {
+			undoers[name] = undo
+		}
 	}
 	return engine.Undo(ctx, undoers)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
@@ -44,7 +45,8 @@ func (g *Graph[S]) Work(ctx context.Context, opts ...WorkOption) error {
 func (g *Graph[S]) attend(ctx context.Context, thread string, drain <-chan struct{}) bool {
 	r := g.execute(ctx, thread, methodDrive, []RunOption{func(c *runConfig) { c.hooks.Drain = drain }}, (*request[S]).attend)
 	moved, err := r.driver != nil, engine.InThread(thread, r.err)
-	if err == nil || ctx.Err() != nil || errors.Is(err, engine.ErrDrained) || errors.Is(err, ErrBusy) || errors.Is(err, ErrNotFound) || errors.Is(err, ErrCancelled) {
+	routine := []error{engine.ErrDrained, engine.ErrSuspect, ErrBusy, ErrNotFound, ErrCancelled}
+	if err == nil || ctx.Err() != nil || slices.ContainsFunc(routine, func(target error) bool { return errors.Is(err, target) }) {
 		return moved
 	}
 	e := Event{Kind: RunStopped, Time: time.Now(), Graph: g.graph, Thread: thread, Status: Running, Err: err}

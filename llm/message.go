@@ -33,6 +33,15 @@ type Message struct {
 	CallID   string `json:"call_id,omitempty"`
 	ToolName string `json:"tool_name,omitempty"`
 	IsError  bool   `json:"is_error,omitempty"`
+	// Outcome is set by an agent on a result that is more than a plain success. It is
+	// never sent to a model.
+	Outcome *Outcome `json:"outcome,omitempty"`
+}
+
+// Outcome is how a tool call ended.
+type Outcome struct {
+	Kind string `json:"kind"` // as in node.ToolOutcome
+	Call string `json:"call"` // by which the thread's ledger knows the call
 }
 
 // Part is a piece of a message: text, an image by its URL, or an image's bytes.

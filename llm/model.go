@@ -3,9 +3,9 @@ package llm
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"time"
 
+	"github.com/belay-go/belay/internal/sentinel"
 	"github.com/belay-go/belay/resilience"
 )
 
@@ -120,7 +120,7 @@ const (
 
 // ErrTruncated is wrapped by the error for a reply that reached the token limit
 // while making tool calls, which must not be run, or before it had any text.
-var ErrTruncated = errors.New("the reply reached the token limit before it was usable: raise MaxTokens")
+var ErrTruncated = sentinel.New("truncated", "the reply reached the token limit before it was usable: raise MaxTokens")
 
 // Usage counts tokens. It is zero if the provider reported none.
 type Usage struct {

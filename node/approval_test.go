@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/graph"
 	"github.com/belay-go/belay/llm"
 	"github.com/belay-go/belay/node"
@@ -92,9 +93,10 @@ func TestUnusableDecisionRunsNothing(t *testing.T) {
 	_, err := r.graph().Resume(t.Context(), thread, graph.Answer("", json.RawMessage(`{"approve":true,"argumets":{}}`)))
 	require.ErrorContains(t, err, "argumets")
 
-	snap := r.resume(graph.Answer("", node.Decision{Approve: true, Arguments: []byte(`{"order":7,"cents":"less"}`)}))
-	request, _ := node.ApprovalOf(snap.Questions[0])
-	assert.Contains(t, request.Problem, "cents")
+	snap, err := r.graph().Resume(t.Context(), thread, graph.Answer("", node.Decision{Approve: true, Arguments: []byte(`{"order":7,"cents":"less"}`)}))
+	require.ErrorIs(t, err, checkpoint.ErrInvalid)
+	assert.ErrorContains(t, err, "cents")
+	assert.Len(t, snap.Questions, 1)
 	assert.Zero(t, s.calls())
 	assert.Equal(t, []string{"refunded 500 cents"}, results(r.resume(graph.Answer("", approve))))
 }

@@ -1,14 +1,12 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -17,105 +15,123 @@ import (
 	"github.com/belay-go/belay/resilience"
 )
 
-// call takes one call from its arguments to its result, within its own item of an
-// Each. An error means that there is no result for now.
-func (t *Tool) call(ctx context.Context, call llm.ToolCall) (llm.Message, error) {
-	args, err := t.parse(call.Arguments)
-	if err != nil {
-		return decline(ctx, call, ToolInvalid, labelInvalid+clip(err.Error(), maxErrorBytes)), nil
-	}
-	for _, t := range t.chain() {
-		if e, ok := t.earlier(ctx, args); ok && e.Status == graph.EffectSucceeded && !madeHere(ctx, e) {
-			return decline(ctx, call, ToolAlreadyDone, textAlreadyDone+show(e.Result)), nil
+// A toolCall is one call of a reply, as its item of an Each serves it.
+type toolCall struct {
+	llm.ToolCall
+	ref      string        // by which the ledger knows it
+	confirms string        // the ref of the call that it repeats on purpose, if any
+	history  []llm.Message // before its reply
+}
+
+// call takes c from its arguments to its result. An error means that there is no
+// result for now.
+func (t *Tool) call(ctx context.Context, c toolCall) (llm.Message, error) {
+	begun := graph.Recall(ctx, "").Within
+	// A person's decision binds, whatever the code would now make of the call.
+	_, asked := graph.Payload(ctx, approvalQuestion)
+	v := verdict{arguments: c.Arguments}
+	if asked {
+		var err error
+		v, err = t.review(ctx, c, nil, len(begun) > 0)
+		if err != nil {
+			return llm.Message{}, err
+		}
+		if v.rejection != "" {
+			return c.decline(ctx, ToolRejected, labelRejected+v.rejection), nil
 		}
 	}
-	approved, rejection, err := t.approve(ctx, call.ID, args)
+	args, err := t.parse(v.arguments)
+	if err != nil && len(begun) == 0 {
+		return c.decline(ctx, ToolInvalid, labelInvalid+clip(err.Error(), maxErrorBytes)), nil
+	} else if err != nil { // what is in the ledger replays from there
+		args = arguments{json: json.RawMessage(v.arguments)}
+	}
+
+	var e ToolCalled
+	served, err := t.serve(ctx, c, args, func(ctx context.Context) (err error) {
+		if !asked && len(begun) == 0 {
+			if err := t.askIfNeeded(ctx, c, args); err != nil {
+				return err
+			}
+		}
+		e, err = t.runChain(ctx, c, args, begun)
+		return err
+	})
 	if err != nil {
 		return llm.Message{}, err
-	} else if rejection != "" {
-		return decline(ctx, call, ToolRejected, labelRejected+rejection), nil
 	}
-
-	chain := t.chain()
-	if t.backup != nil {
-		if _, begun := t.backup.earlier(ctx, approved); begun {
-			chain = chain[1:] // the write is the backup's now, even if t has recovered
-		}
-	}
-	var done ToolCalled
-	for _, t := range chain {
-		if done, err = t.attempt(ctx, call.ID, approved); err != nil {
-			return llm.Message{}, err
-		} else if done.Outcome != ToolUnavailable {
-			break
-		}
-	}
-	if approved.hash != args.hash {
-		done.Result += editNote(approved.json)
-	}
-	return done.message(call), nil
-}
-
-func editNote(arguments json.RawMessage) string {
-	return fmt.Sprintf("\n(A reviewer changed the arguments to %s.)", arguments)
-}
-
-// decline answers a call without running its tool.
-func decline(ctx context.Context, call llm.ToolCall, outcome ToolOutcome, text string) llm.Message {
-	e := ToolCalled{Tool: call.Name, CallID: call.ID, Outcome: outcome, Arguments: call.Arguments, Result: text}
-	if outcome == ToolInvalid {
-		e.Class = resilience.ClassInvalidRequest
+	if served.Repeat != "" {
+		e = t.explainRepeat(c, args, served, e)
+	} else if e.Outcome == ToolSucceeded && len(served.Earlier) > 0 {
+		e.Result += partlyRepeated(served.Earlier)
 	}
 	graph.Emit(ctx, e)
-	return e.message(call)
-}
-
-func (e ToolCalled) message(call llm.ToolCall) llm.Message {
-	if e.Outcome == ToolSucceeded || e.Outcome == ToolAlreadyDone {
-		return llm.ToolResult(call, e.Result)
+	result := c.result(e.Outcome, e.Result)
+	if v.edited {
+		result.Content += editNote(args.json)
+		result.Outcome = cmp.Or(result.Outcome, c.outcome(toolEdited))
 	}
-	return llm.ToolError(call, e.Result)
+	return result, nil
 }
 
-// attempt runs t under its timeout, retry policy and breaker, and reports how that ended.
-func (t *Tool) attempt(ctx context.Context, callID string, args arguments) (ToolCalled, error) {
+// serve runs fn under the rules for a model's repeats, which a read does not need.
+func (t *Tool) serve(ctx context.Context, c toolCall, args arguments, fn func(context.Context) error) (graph.Served, error) {
+	if !t.mayWrite() {
+		return graph.Served{}, fn(ctx)
+	}
+	return graph.Serve(ctx, graph.ToolCall{
+		ID: c.ref, Tool: t.spec.Name, Formerly: t.formerly, Arguments: args.forms(), Repeatable: t.repeatable, Confirms: c.confirms,
+	}, fn)
+}
+
+// runChain runs t, and then its backup if t is unavailable.
+func (t *Tool) runChain(ctx context.Context, c toolCall, args arguments, begun []graph.EffectRecord) (ToolCalled, error) {
+	e, err := t.attempt(ctx, c.Name, c.ID, args, begun)
+	if err != nil || e.Outcome != ToolUnavailable || t.backup == nil {
+		return e, err
+	}
+	graph.Emit(ctx, e)
+	return t.backup.attempt(ctx, t.backup.spec.Name, c.ID, args, begun)
+}
+
+// attempt runs t, which was called by this name, under its timeout, retry policy and
+// breaker, and reports how that ended.
+func (t *Tool) attempt(ctx context.Context, name, callID string, args arguments, begun []graph.EffectRecord) (ToolCalled, error) {
 	var attempts atomic.Int64 // an abandoned attempt may still be running
-	fn, record := t.run, t.try
-	if t.writes() {
-		fn, record = doubting(fn), t.write
-	}
 	run := func(ctx context.Context, in json.RawMessage) (json.RawMessage, error) {
 		attempts.Add(1)
 		graph.Annotate(ctx, slog.String("tool", t.spec.Name))
-		out, err := fn(ctx, in)
-		return out, labelAnswer(ctx, err)
+		return t.runClassified(ctx, in)
 	}
 	began := time.Now()
-	out, err := record(ctx, args, run)
+	var out json.RawMessage
+	var err error
+	if t.writes() {
+		out, err = t.write(ctx, args, begun, run)
+	} else {
+		out, err = t.try(ctx, name, args, run)
+	}
 	e := ToolCalled{
 		Tool: t.spec.Name, CallID: callID, Outcome: ToolSucceeded, Class: resilience.Classify(err),
 		Attempts: int(attempts.Load()), Duration: time.Since(began), Arguments: string(args.json), Err: err,
 	}
-	switch unknown, _ := errors.AsType[*graph.UnknownError](err); {
-	case unknown != nil && t.writes() && !strings.HasPrefix(unknown.Effect.ID, args.hash): // another write is, so this one was not sent
-		return e, err
-	case errors.Is(err, graph.ErrOutcomeUnknown) && errors.Is(err, graph.ErrPaused):
-		e.Outcome = ToolUnknown
-		graph.Emit(ctx, e)
-		return e, err
-	case interrupts(ctx, err):
-		return e, err
-	case err != nil:
-		if e.Outcome, e.Result = explain(err.Error()); e.Outcome == ToolUnavailable && t.ownEffects {
-			e.Result += textPartlyDone
-		}
-	default:
+	if err == nil {
 		e.Result = show(out)
-		if entry, ok := t.earlier(ctx, args); ok && !madeHere(ctx, entry) {
-			e.Outcome, e.Result = ToolAlreadyDone, textAlreadyDone+e.Result
+		return e, nil
+	}
+
+	effects := graph.Recall(ctx, "").Within
+	if unknown, ok := errors.AsType[*graph.UnknownError](err); ok && errors.Is(err, graph.ErrPaused) {
+		// Else it is another call's write, and this one was not sent.
+		if slices.ContainsFunc(effects, func(own graph.EffectRecord) bool { return own.Key == unknown.Effect.Key }) {
+			e.Outcome = ToolUnknown
+			graph.Emit(ctx, e)
 		}
 	}
-	graph.Emit(ctx, e)
+	if interrupts(ctx, err) {
+		return e, err
+	}
+	e.Outcome, e.Result = t.explain(e.Class, err.Error(), effects)
 	return e, nil
 }
 
@@ -127,48 +143,35 @@ func interrupts(ctx context.Context, err error) bool {
 
 type runFunc = func(context.Context, json.RawMessage) (json.RawMessage, error)
 
-func (t *Tool) try(ctx context.Context, args arguments, run runFunc) (json.RawMessage, error) {
+func (t *Tool) try(ctx context.Context, id string, args arguments, run runFunc) (json.RawMessage, error) {
 	opts := []graph.NodeOption{graph.Timeout(t.timeout), graph.Retry(t.retry)}
 	if t.breaker != nil {
 		opts = append(opts, graph.Breaker(*t.breaker))
 	}
-	return graph.Try(ctx, t.spec.Name, func(ctx context.Context) (json.RawMessage, error) { return run(ctx, args.json) }, opts...)
+	return graph.Try(ctx, id, func(ctx context.Context) (json.RawMessage, error) { return run(ctx, args.json) }, opts...)
 }
 
-// write makes the call an effect. Unless the tool is repeatable, equal requests in
-// one run share an id, and so are one effect, whichever agent makes them.
-func (t *Tool) write(ctx context.Context, args arguments, run runFunc) (json.RawMessage, error) {
-	id := args.hash
-	if e, ok := t.earlier(ctx, args); ok {
-		id = e.ID
-	} else if !t.repeatable {
-		id += "-" + strconv.Itoa(graph.Here(ctx).Run)
+// write makes the call an effect. One that has begun keeps its id and its input.
+func (t *Tool) write(ctx context.Context, args arguments, begun []graph.EffectRecord, run runFunc) (json.RawMessage, error) {
+	id, input := digest(string(args.json)), args.json
+	if e, ok := t.own(begun); ok {
+		id, input = e.ID, e.Input
 	}
 	return graph.Effect[json.RawMessage, json.RawMessage]{
-		Name: t.spec.Name,
+		Name: t.spec.Name, Formerly: t.formerly,
 		Send: func(ctx context.Context, _ string, in json.RawMessage) (json.RawMessage, error) { return run(ctx, in) },
 
-		Idempotent: t.idempotent, Check: t.check, Settle: t.settle,
-		Timeout: t.timeout, Retry: t.retry, Breaker: t.breaker,
-		OncePerThread: !t.repeatable, KeepFirstInput: true,
-	}.Do(ctx, id, args.json)
+		Compound: !t.oneRequest, Idempotent: t.idempotent, Check: t.check, Settle: t.settle,
+		Timeout: t.timeout, Retry: t.retry, Breaker: t.breaker, KeepFirstInput: true,
+	}.Do(ctx, id, input)
 }
 
-// earlier returns the write that a request must not repeat: an equal one that has
-// succeeded in this run or in one that it carries on, or that is unsettled.
-func (t *Tool) earlier(ctx context.Context, args arguments) (graph.EffectRecord, bool) {
-	if t.writes() && !t.repeatable {
-		since := graph.Here(ctx).Since
-		for _, e := range slices.Backward(graph.Effects(ctx, t.spec.Name, args.hash)) {
-			if e.Status != graph.EffectFailed && !e.Undone && (e.Run >= since || e.Status != graph.EffectSucceeded) {
-				return e, true
-			}
+// own returns t's own write among a call's effects.
+func (t *Tool) own(effects []graph.EffectRecord) (graph.EffectRecord, bool) {
+	for _, e := range effects {
+		if e.Tool && t.writes() && (e.Name == t.spec.Name || slices.Contains(t.formerly, e.Name)) {
+			return e, true
 		}
 	}
 	return graph.EffectRecord{}, false
-}
-
-// madeHere reports whether e was begun by the running item, perhaps before a crash.
-func madeHere(ctx context.Context, e graph.EffectRecord) bool {
-	return strings.HasPrefix(e.Path, graph.Here(ctx).Path+"/")
 }

@@ -3,7 +3,7 @@ package node_test
 import (
 	"bytes"
 	"context"
-	"encoding/json"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"io"
@@ -113,7 +113,7 @@ func TestWriteWithUnknownOutcomeBlocks(t *testing.T) {
 		"timeout": errHang, "panic": errPanic, "5xx": errDown,
 		"cut reply":        fmt.Errorf("reading: %w", io.ErrUnexpectedEOF),
 		"transport":        &url.Error{Op: "Post", Err: errors.New("malformed HTTP response")},
-		"unreadable reply": fmt.Errorf("decoding: %w", json.Unmarshal([]byte("<html>"), new(Order))),
+		"bad connection":   fmt.Errorf("inserting: %w", driver.ErrBadConn),
 		"cancelled inside": context.Canceled,
 	} {
 		bubble(t, name, func(t *testing.T) {
@@ -137,7 +137,7 @@ func TestWriteIsSentAgainOnlyWhereSafe(t *testing.T) {
 	for name, c := range map[string]struct {
 		fault error
 		opt   node.ToolOption
-	}{"turned away": {errBusy, nil}, "idempotent": {errHang, node.Idempotent()}, "checked": {errDown, notFound}} {
+	}{"turned away": {errBusy, node.OneRequest()}, "idempotent": {errHang, node.Idempotent()}, "checked": {errDown, notFound}} {
 		bubble(t, name, func(t *testing.T) {
 			s, keys := failing(c.fault), map[string]bool{}
 			tool := node.NewTool("refund", "", func(ctx context.Context, r Refund) (string, error) {
@@ -151,14 +151,14 @@ func TestWriteIsSentAgainOnlyWhereSafe(t *testing.T) {
 	}
 }
 
-func TestPlainErrorOfAWriteIsNeverAlreadyDone(t *testing.T) {
+func TestRefusedWriteIsNeverAlreadyDone(t *testing.T) {
 	_, missing := os.Open(filepath.Join(t.TempDir(), "none"))
 	for _, fault := range []error{errors.New("the card has expired"), missing} {
-		s, ask := failing(fault), calls("refund", refund7)
+		s, ask := failing(resilience.Refused(fault)), calls("refund", refund7)
 		r := agentRig(t, scripted(calls("refund", refund7, "refund", refund7), ask, done), s.tool("refund"))
 		snap := r.say("go", graph.BreakAfter(node.ToolsNode))
 		assert.Equal(t, graph.EffectFailed, snap.Effects[0].Status)
-		text := "Error: " + fault.Error()
+		text := "Refused: " + fault.Error()
 		assert.Equal(t, []string{text, text, "refunded 500 cents"}, results(r.resume(graph.BreakAfter())))
 		assert.Equal(t, 2, s.calls())
 	}
@@ -166,13 +166,13 @@ func TestPlainErrorOfAWriteIsNeverAlreadyDone(t *testing.T) {
 
 func TestEqualWriteIsNotRepeatedInATurn(t *testing.T) {
 	script := []llmtest.Reply{
-		calls("mirror", `{"id":1}`, "mirror", `{ "id": 1.0 }`, "mirror", `{"id":2}`), calls("mirror", `{"note":"","id":1}`), done,
+		calls("mirror", `{"id":2}`, "mirror", `{"id":1}`, "mirror", `{ "id": 1.0 }`), calls("mirror", `{"note":"","id":1}`), done,
 		calls("mirror", `{"id":1}`), done,
 	}
 	r := agentRig(t, scripted(script...), mirror())
 	snap := r.say("go")
 	again := `Already done in this turn, and not repeated. The result was: {"id":1}`
-	assert.Equal(t, []string{`{"id":1}`, again, `{"id":2}`, again}, results(snap))
+	assert.Equal(t, []string{`{"id":2}`, `{"id":1}`, again, again}, results(snap))
 	assert.Len(t, snap.Effects, 2)
 	assert.Len(t, r.say("once more").Effects, 3, "a new turn may repeat it")
 
@@ -216,7 +216,7 @@ func TestAskingAgainCannotRepeatAnUnknownWrite(t *testing.T) {
 func TestBackupTakesOverAndItsWriteCounts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		primary, backup, ask := failing(errBusy, errBusy, errBusy), failing(), calls("refund", refund7)
-		got := results(agentRig(t, scripted(ask, ask, done), primary.tool("refund", node.Backup(backup.tool("other")))).say("go"))
+		got := results(agentRig(t, scripted(ask, ask, done), primary.tool("refund", node.OneRequest(), node.Backup(backup.tool("other")))).say("go"))
 		assert.Equal(t, "refunded 500 cents", got[0])
 		assert.Contains(t, got[1], "Already done", "though the primary has recovered")
 		assert.Equal(t, [2]int{3, 1}, [2]int{primary.calls(), backup.calls()})

@@ -97,7 +97,7 @@ type role struct {
 	system string
 	models []llm.Model
 	specs  []llm.Tool
-	tools  map[string]*Tool
+	tools  map[string]*Tool // by former names too
 }
 
 func newAgent(cfg AgentConfig) (*agent, error) {
@@ -126,11 +126,13 @@ func newAgent(cfg AgentConfig) (*agent, error) {
 			}
 		}
 		for _, t := range tools {
-			if r.tools[t.spec.Name] != nil {
-				errs = append(errs, fmt.Errorf("two tools are named %q", t.spec.Name))
+			for _, name := range append([]string{t.spec.Name}, t.formerly...) {
+				if r.tools[name] != nil {
+					errs = append(errs, fmt.Errorf("two tools are named %q", name))
+				}
+				r.tools[name] = &t
 			}
-			errs = append(errs, t.Err())
-			r.tools[t.spec.Name], r.specs = &t, append(r.specs, t.spec)
+			errs, r.specs = append(errs, t.Err()), append(r.specs, t.spec)
 		}
 		a.roles = append(a.roles, r)
 	}

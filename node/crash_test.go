@@ -77,7 +77,7 @@ func TestAgentsSurviveACrashAtEveryCommit(t *testing.T) {
 				broken("no", resilience.Refused(errors.New("no"))), broken("odd", errors.New("odd"), node.ReadOnly()), broken("down", errDown, node.ReadOnly()))
 		}},
 		"backup tool": {1, func(b *bank) *graph.Builder[Case] {
-			return agent(scripted(calls("pay", refund7), calls("pay", refund7), done), broken("pay", errBusy, node.Backup(b.tool())))
+			return agent(scripted(calls("pay", refund7), calls("pay", refund7), done), broken("pay", resilience.NotApplied(errBusy), node.Backup(b.tool())))
 		}},
 		"backup model": {1, func(b *bank) *graph.Builder[Case] {
 			down := always(llmtest.Reply{Status: 503})

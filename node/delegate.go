@@ -31,6 +31,7 @@ func Delegate[C any, P Stateful[C]](ctx context.Context, id string, agent *graph
 		if stopped == nil {
 			return answer, nil
 		}
+		graph.Abandon(ctx, call)
 		if err := failUntilResumed(ctx, call+"#stopped", stopped); interrupts(ctx, err) {
 			return "", err
 		} else if err != nil {

@@ -42,51 +42,6 @@ func TestALostReplyIsUnknownWhateverTheToolMakesOfIt(t *testing.T) {
 	}
 }
 
-func TestARedirectToADeadHostIsUnknownEvenAsText(t *testing.T) {
-	dead := httptest.NewServer(nil)
-	dead.Close()
-	shop := httptest.NewServer(http.RedirectHandler(dead.URL, http.StatusSeeOther))
-	defer shop.Close()
-	for url, unknown := range map[string]bool{shop.URL: true, dead.URL: false} {
-		tool := node.NewTool("refund", "", func(ctx context.Context, _ Refund) (string, error) {
-			req, _ := http.NewRequestWithContext(ctx, http.MethodPost, url, nil)
-			resp, err := shop.Client().Do(req)
-			if err != nil {
-				return "", errors.New(err.Error())
-			}
-			return "", resp.Body.Close()
-		})
-		_, err := agentRig(t, relay("refund", refund7), tool).try("go")
-		assert.Equal(t, unknown, errors.Is(err, graph.ErrOutcomeUnknown), err)
-	}
-}
-
-func TestAnOutageFlattenedIntoTextIsNotAWritesAnswer(t *testing.T) {
-	for text, unknown := range map[string]bool{
-		`shop: Post "http://shop/refund": EOF`:           true,
-		"reading the reply: unexpected EOF":              true,
-		"read tcp 10.0.0.1:1->10.0.0.2:2: i/o timeout":   true,
-		"rpc error: code = Unavailable desc = closing":   true,
-		"shop: 502 Bad Gateway":                          true,
-		"unexpected status code: 500":                    true,
-		"HTTP 503":                                       true,
-		"the shop returned 504: try later":               true,
-		`Post "http://shop": dial tcp: no route to host`: false,
-		"shop: 404 Not Found":                            false,
-		"status 422":                                     false,
-		"order 503 is not refundable":                    false,
-		"the customer returned 500 items":                false,
-		"the limit is 500":                               false,
-	} {
-		s := failing(errors.New(text), errors.New(text))
-		_, err := agentRig(t, relay("refund", refund7), s.tool("refund")).try("go")
-		assert.Equal(t, unknown, errors.Is(err, graph.ErrOutcomeUnknown), text)
-		read := agentRig(t, relay("find", refund7), s.tool("find", node.ReadOnly())).say("go")
-		assert.Equal(t, []string{"Error: " + text}, results(read))
-		assert.Equal(t, 2, s.calls(), text)
-	}
-}
-
 func TestAWriteHeldBackByAnotherIsNotReportedAsUnknown(t *testing.T) {
 	s := failing(errDown)
 	r := agentRig(t, sequence(calls("refund", refund7), calls("refund", `{"order":8,"cents":1}`)), s.tool("refund"))

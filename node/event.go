@@ -61,10 +61,13 @@ func groupWithClass(attrs []slog.Attr, class resilience.Class) slog.Value {
 // ToolOutcome is how a tool call ended.
 type ToolOutcome string
 
-// The outcomes of a tool call. Only the last two are faults of the tool's service.
+// The outcomes of a tool call. Only the last two are known to be faults of the tool's service.
 const (
 	ToolSucceeded   ToolOutcome = "succeeded"
 	ToolAlreadyDone ToolOutcome = "already_done" // an equal write of this turn was not repeated
+	ToolStale       ToolOutcome = "stale"        // an equal write was not repeated, and the model may confirm that it means it
+	ToolHeld        ToolOutcome = "held"         // not run, as an earlier write may or did turn out to be applied
+	ToolInDoubt     ToolOutcome = "in_doubt"     // a write answered with an error that proves nothing
 	ToolErred       ToolOutcome = "error"        // the tool answered with a plain error
 	ToolInvalid     ToolOutcome = "invalid"      // bad arguments, or no such tool
 	ToolRefused     ToolOutcome = "refused"      // by a business rule

@@ -10,13 +10,14 @@ import (
 	"strings"
 
 	"github.com/belay-go/belay/graph"
+	"github.com/belay-go/belay/internal/sentinel"
 	"github.com/belay-go/belay/llm"
 	"github.com/belay-go/belay/resilience"
 )
 
 // ErrReplyRefused is wrapped by the error for a model whose replies all failed the
 // output guards or the schema.
-var ErrReplyRefused = errors.New("no acceptable reply")
+var ErrReplyRefused = sentinel.New("reply_refused", "no acceptable reply")
 
 const (
 	replyPrefix = "reply-" // of the IDs of models' messages
@@ -151,6 +152,9 @@ func withIDs(calls []llm.ToolCall, messageID string) []llm.ToolCall {
 func (x *exchange) request(messages []llm.Message, summary string) llm.Request {
 	req := x.Request
 	req.Tools = x.specs
+	if offersConfirm(x.state.Messages) {
+		req.Tools = append(slices.Clip(req.Tools), confirmSpec())
+	}
 	if req.ToolChoice != llm.ToolChoiceNone && x.state.Last().Role == llm.RoleTool {
 		req.ToolChoice = "" // a call that is always forced would never let the model answer
 	}

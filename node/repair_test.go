@@ -46,7 +46,7 @@ func TestInterruptedCallsGetResultsBeforeTheNextMessage(t *testing.T) {
 	} {
 		bubble(t, name, func(t *testing.T) {
 			read, write, slow := failing(), failing(), failing(errHang)
-			model := scripted(calls("read", refund7, "slow", refund7, "write", refund7, "write", refund7), done)
+			model := scripted(calls("read", refund7, "write", refund7, "write", refund7, "slow", refund7), done)
 			r := agentRig(t, model, read.tool("read", node.ReadOnly()), write.tool("write"), slow.tool("slow"))
 			interrupt(t, r)
 
@@ -54,9 +54,9 @@ func TestInterruptedCallsGetResultsBeforeTheNextMessage(t *testing.T) {
 			assert.Equal(t, "user assistant tool tool tool tool user assistant", roles(snap.State.Messages))
 			got := results(snap)
 			assert.Equal(t, "refunded 500 cents", got[0])
-			assert.Regexp(t, "^Cancelled: .* may have taken effect", got[1])
-			assert.Equal(t, "refunded 500 cents", got[2])
-			assert.Contains(t, got[3], "Already done")
+			assert.Equal(t, "refunded 500 cents", got[1])
+			assert.Contains(t, got[2], "Already done")
+			assert.Regexp(t, "^Cancelled: .* may have taken effect", got[3])
 			assert.Equal(t, lines(snap.State.Messages[:7]), lines(lastRequest(model).Messages))
 			assert.Equal(t, [3]int{1, 1, 1}, [3]int{read.calls(), write.calls(), slow.calls()})
 		})

@@ -3,23 +3,18 @@ package node
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"net"
-	"os/exec"
 	"strings"
-	"syscall"
 	"unicode/utf8"
 
 	"github.com/belay-go/belay/graph"
 	"github.com/belay-go/belay/internal/redact"
+	"github.com/belay-go/belay/llm"
 	"github.com/belay-go/belay/resilience"
 )
 
-// What a model is told of a call. It never holds a time, a key or an attempt's
-// error, so a restart cannot change it. The labels are also read back, from the
-// conversation and from stored errors.
+// What a model is told of a call. It never holds a time, a key or an earlier attempt's
+// error, so a restart cannot change it. Nothing is read back from it.
 const (
 	labelError    = "Error: "
 	labelInvalid  = "Invalid arguments: "
@@ -28,77 +23,99 @@ const (
 
 	textUnavailable = "Unavailable: this tool is not working at the moment, through no fault of the arguments. Go on without it, or say so."
 	textPartlyDone  = " It may have done part of its work."
-	textAlreadyDone = "Already done in this turn, and not repeated. The result was: "
+	textInDoubt     = "\nThe call may have taken effect all the same. If this error leaves that open, find out before you try it in another way."
 	textNeverRan    = "Cancelled: this call did not take effect."
 	textInterrupted = "Cancelled: this call was interrupted, and may have taken effect. Do not assume that it did, or that it did not."
 
 	maxErrorBytes = 2000 // less than a thread stores of an error
 )
 
-// A childError is the failure of an agent that is a tool. It is never the tool's answer.
-type childError struct{ error }
+// toolEdited marks the result of a call that succeeded with a reviewer's arguments.
+const toolEdited ToolOutcome = "edited"
 
-func (e childError) Unwrap() error { return e.error }
-
-// labelAnswer labels an error that is the tool's own answer, and leaves an outage
-// as it is. A plain error becomes a refusal, which is not retried, does not count
-// against the breaker, and is "failed" in the ledger.
-func labelAnswer(ctx context.Context, err error) error {
-	if err == nil || errors.Is(err, graph.ErrPaused) || has[*graph.Error](err) || has[childError](err) {
-		return err
+// result returns the message that answers c.
+func (c toolCall) result(outcome ToolOutcome, text string) llm.Message {
+	m := llm.ToolResult(c.ToolCall, text)
+	if outcome != ToolSucceeded {
+		m.IsError, m.Outcome = outcome != ToolAlreadyDone, c.outcome(outcome)
 	}
-	switch class := resilience.Classify(err); {
-	case class == resilience.ClassRefused || class == resilience.ClassInvalidRequest:
-		return fmt.Errorf("%s%w", labelRefused, err)
-	case class == "" && !foreign(err) && ctx.Err() == nil: // once its context has ended, it may be a timeout in other words
-		return resilience.Refused(fmt.Errorf("%s%w", labelError, err))
-	}
-	return err
+	return m
 }
 
-// foreign reports whether err comes from the way to a service, or from reading
-// its reply, and so says nothing of whether the work was done.
-func foreign(err error) bool {
-	if op, ok := errors.AsType[net.Error](err); ok && !isErrno(op) {
-		return true
-	}
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && !exit.Exited() {
-		return true
-	}
-	return has[*resilience.Error](err) || has[*json.SyntaxError](err) || has[*json.UnmarshalTypeError](err) ||
-		has[*graph.PanicError](err) || errors.Is(err, graph.ErrMismatch) ||
-		errors.Is(err, context.Canceled) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe)
+func (c toolCall) outcome(kind ToolOutcome) *llm.Outcome {
+	return &llm.Outcome{Kind: string(kind), Call: c.ref}
 }
 
-// isErrno tells a bare system error, such as a missing file, from the network's:
-// both satisfy net.Error.
-func isErrno(err error) bool {
-	_, ok := err.(syscall.Errno) //nolint:errorlint // this layer only
-	return ok
-}
-
-func has[E error](err error) bool {
-	_, ok := errors.AsType[E](err)
-	return ok
-}
-
-// explain turns the text of a call's final error into what the model is told.
-func explain(failure string) (ToolOutcome, string) {
-	switch failure = redact.Text(failure); {
-	case strings.HasPrefix(failure, labelError):
-		return ToolErred, clip(failure, maxErrorBytes)
-	case strings.HasPrefix(failure, labelRefused):
-		return ToolRefused, clip(failure, maxErrorBytes)
+// kindOf returns how the call ended that m answers, or "" if there is nothing to note.
+func kindOf(m *llm.Message) ToolOutcome {
+	if m.Outcome == nil {
+		return ""
 	}
-	return ToolUnavailable, textUnavailable
+	return ToolOutcome(m.Outcome.Kind)
+}
+
+// decline answers c without running its tool.
+func (c toolCall) decline(ctx context.Context, outcome ToolOutcome, text string) llm.Message {
+	e := ToolCalled{Tool: c.Name, CallID: c.ID, Outcome: outcome, Arguments: c.Arguments, Result: text}
+	if outcome == ToolInvalid {
+		e.Class = resilience.ClassInvalidRequest
+	}
+	graph.Emit(ctx, e)
+	return c.result(outcome, text)
+}
+
+// explain returns what the model is told of a call that failed, and has these effects.
+func (t *Tool) explain(class resilience.Class, failure string, effects []graph.EffectRecord) (ToolOutcome, string) {
+	if e, ok := t.own(effects); ok && e.Status == graph.EffectInDoubt {
+		return ToolInDoubt, clip(labelError+e.Error, maxErrorBytes) + textInDoubt
+	}
+	outcome, text := outcomeOf(class), textUnavailable
+	switch {
+	case outcome == ToolErred:
+		text = clip(labelError+redact.Text(failure), maxErrorBytes)
+	case outcome == ToolRefused:
+		text = clip(labelRefused+redact.Text(failure), maxErrorBytes)
+	case t.ownEffects:
+		text += textPartlyDone
+	}
+	return outcome, text + tookEffect(effects)
+}
+
+// tookEffect names the writes of a call that has no whole result, if any were applied.
+func tookEffect(effects []graph.EffectRecord) string {
+	if list := listApplied(effects); list != "" {
+		return "\nThis part of it took effect: " + list
+	}
+	return ""
+}
+
+// listApplied names the effects that were applied. It adds the arguments of those that
+// are tools: any other's input may not be for a model's eyes.
+func listApplied(effects []graph.EffectRecord) string {
+	var list []string
+	for _, e := range effects {
+		switch {
+		case e.Status != graph.EffectSucceeded || e.Undone:
+		case e.Tool:
+			list = append(list, e.Name+" "+string(e.Input))
+		default:
+			list = append(list, e.Name)
+		}
+	}
+	return clip(strings.Join(list, ", "), maxErrorBytes)
+}
+
+func editNote(arguments json.RawMessage) string {
+	return fmt.Sprintf("\n(A reviewer changed the arguments to %s.)", arguments)
 }
 
 // show turns a stored result into what the model is told.
 func show(result json.RawMessage) string {
-	var text string
 	if len(result) == 0 || string(result) == "null" {
 		return "null"
-	} else if json.Unmarshal(result, &text) == nil {
+	}
+	var text string
+	if json.Unmarshal(result, &text) == nil {
 		return text
 	}
 	return string(result)

@@ -1,35 +1,22 @@
 package node
 
 import (
-	"bytes"
 	"cmp"
 	"encoding"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"math/big"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/belay-go/belay/internal/schema"
 )
 
-// maxDigits bounds a number's length and exponent, since exact arithmetic on 1e999999999 would not end.
-const maxDigits = 1000
-
-// A shape is the JSON Schema of an object that a model writes.
-type shape struct {
-	shown    json.RawMessage
-	resolved *jsonschema.Resolved
-	typed    bool // a Go type, to which a null and a missing field are the same
-}
-
-func shapeOf[T any]() (*shape, error) {
+func shapeOf[T any]() (*schema.Shape, error) {
 	known := map[reflect.Type]*jsonschema.Schema{
 		reflect.TypeFor[time.Time]():   {Type: "string", Format: "date-time"},
 		reflect.TypeFor[big.Int]():     {Type: "integer"},
@@ -55,12 +42,7 @@ func shapeOf[T any]() (*shape, error) {
 	}
 	plain := s.CloneSchemas()
 	simplify(plain, true)
-	sh := &shape{typed: true}
-	if sh.shown, err = json.Marshal(plain); err != nil {
-		return nil, err
-	}
-	sh.resolved, err = s.Resolve(nil)
-	return sh, err
+	return schema.ForType(s, plain)
 }
 
 // findDecoders adds the types below t that decode themselves, whose fields say
@@ -166,160 +148,13 @@ func simplify(s *jsonschema.Schema, required bool) {
 	simplify(s.Items, true)
 }
 
-func parseShape(schema json.RawMessage) (*shape, error) {
-	if len(schema) == 0 {
-		schema = json.RawMessage(`{"type":"object","properties":{}}`)
-	}
-	var s jsonschema.Schema
-	if err := json.Unmarshal(schema, &s); err != nil {
-		return nil, fmt.Errorf("its schema: %w", err)
-	}
-	if !strings.Contains(s.Schema, "draft-07") {
-		s.Schema = "" // the validator refuses other drafts by name, though tools use only what they share
-	}
-	resolved, err := s.Resolve(nil)
-	if err != nil {
-		return nil, fmt.Errorf("its schema: %w", err)
-	}
-	return &shape{shown: bytes.Clone(schema), resolved: resolved}, nil
-}
-
-// accept validates text and returns its canonical form, in which equal values
-// have equal bytes and numbers keep every digit.
-func (sh *shape) accept(text string) (json.RawMessage, error) {
-	schema := sh.resolved.Schema()
-	if bare := strings.TrimSpace(text); (bare == "" || bare == "null") && len(schema.Properties) == 0 {
-		text = "{}"
-	}
-	value, err := decodeExact[any]([]byte(text))
-	if err != nil {
-		return nil, fmt.Errorf("not valid JSON: %w", err)
-	}
-	object, ok := value.(map[string]any)
-	if !ok {
-		return nil, errors.New("not a JSON object")
-	}
-	if sh.typed {
-		dropNulls(schema, object)
-	}
-	var tooLong bool
-	if normalize(object, &tooLong); tooLong {
-		return nil, fmt.Errorf("a number has more than %d digits", maxDigits)
-	}
-	if err := sh.resolved.Validate(object); err != nil {
-		return nil, firstViolation(schema, object, err)
-	}
-	return encodePlain(object)
-}
-
-// dropNulls removes the nulls that models write for optional fields.
-func dropNulls(s *jsonschema.Schema, value any) {
-	if s == nil {
-		return
-	}
-	switch v := value.(type) {
-	case map[string]any:
-		for name, field := range v {
-			p := s.Properties[name]
-			if p != nil && field == nil && !slices.Contains(s.Required, name) {
-				delete(v, name)
-			}
-			dropNulls(cmp.Or(p, s.AdditionalProperties), field)
-		}
-	case []any:
-		for _, element := range v {
-			dropNulls(s.Items, element)
-		}
-	}
-}
-
-// normalize writes each number in one way: 5.0 and 5e0 become 5.
-func normalize(value any, tooLong *bool) any {
-	switch v := value.(type) {
-	case map[string]any:
-		for name, field := range v {
-			v[name] = normalize(field, tooLong)
-		}
-	case []any:
-		for i, element := range v {
-			v[i] = normalize(element, tooLong)
-		}
-	case json.Number:
-		_, exponent, _ := strings.Cut(strings.ToLower(string(v)), "e")
-		if n, _ := strconv.Atoi(exponent); len(v) > maxDigits || n > maxDigits || n < -maxDigits { // Atoi saturates
-			*tooLong = true
-		} else if r, ok := new(big.Rat).SetString(string(v)); ok {
-			digits, _ := r.FloatPrec()
-			return json.Number(r.FloatString(digits))
-		}
-	}
-	return value
-}
-
-// firstViolation narrows err to the first field at fault in order of name. The
-// validator reports whichever it meets first, which differs between runs.
-func firstViolation(s *jsonschema.Schema, value any, err error) error {
-	within := func(name string, part *jsonschema.Schema, value any) error {
-		if resolved, err := part.Resolve(nil); err == nil { // one with a $ref cannot be checked alone
-			if err := resolved.Validate(value); err != nil {
-				return fmt.Errorf("%s: %w", name, firstViolation(part, value, err))
-			}
-		}
-		return nil
-	}
-	switch v := value.(type) {
-	case map[string]any:
-		for _, name := range slices.Sorted(maps.Keys(v)) {
-			part, extra := s.Properties[name], s.AdditionalProperties
-			if part == nil && extra != nil && s.PatternProperties == nil {
-				if part = extra; extra.Not != nil && reflect.ValueOf(*extra.Not).IsZero() {
-					return fmt.Errorf("there is no field %q", name)
-				}
-			}
-			if part != nil {
-				if err := within(name, part, v[name]); err != nil {
-					return err
-				}
-			}
-		}
-	case []any:
-		for i := 0; i < min(len(v), maxDigits) && s.Items != nil && s.PrefixItems == nil; i++ {
-			if err := within("item "+strconv.Itoa(i), s.Items, v[i]); err != nil {
-				return err
-			}
-		}
-	}
-	return errors.New(strings.ReplaceAll(strings.TrimPrefix(err.Error(), "validating root: "), "<invalid reflect.Value>", "null"))
-}
-
 // decodeValid decodes data, and lets a T with a Validate method check itself.
 func decodeValid[T any](data []byte) (T, error) {
-	value, err := decodeExact[T](data)
+	value, err := schema.Decode[T](data)
 	for _, receiver := range []any{&value, value} {
 		if v, ok := receiver.(interface{ Validate() error }); ok && err == nil {
 			return value, v.Validate()
 		}
 	}
 	return value, err
-}
-
-func decodeExact[T any](data []byte) (value T, err error) {
-	d := json.NewDecoder(bytes.NewReader(data))
-	d.UseNumber()
-	if err := d.Decode(&value); err != nil {
-		return value, err
-	}
-	if _, err := d.Token(); !errors.Is(err, io.EOF) {
-		return value, errors.New("more follows the first value")
-	}
-	return value, nil
-}
-
-// encodePlain is json.Marshal without the HTML escapes, which a model would copy.
-func encodePlain(value any) (json.RawMessage, error) {
-	var b bytes.Buffer
-	e := json.NewEncoder(&b)
-	e.SetEscapeHTML(false)
-	err := e.Encode(value)
-	return bytes.TrimSpace(b.Bytes()), err
 }

@@ -4,12 +4,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 
 	"github.com/belay-go/belay/graph"
 	"github.com/belay-go/belay/internal/msgid"
+	"github.com/belay-go/belay/internal/sentinel"
+	"github.com/belay-go/belay/internal/state"
 	"github.com/belay-go/belay/llm"
 )
 
@@ -55,7 +57,7 @@ type Stateful[S any] interface {
 func (s *AgentState) Conversation() *AgentState { return s }
 
 // ErrStopped is wrapped by the error for a turn that has no whole answer.
-var ErrStopped = errors.New("the agent stopped early")
+var ErrStopped = sentinel.New("stopped", "the agent stopped early")
 
 // Answer returns the reply that ended the turn. If that is an apology, a guard's
 // refusal, a fixed reply or cut short, it comes with an error that wraps
@@ -84,10 +86,10 @@ func (s *AgentState) Last() llm.Message {
 func (s *AgentState) Stopped() Stop { return s.Stops[s.Last().ID] }
 
 func (s *AgentState) mark(id string, why Stop) {
-	if s.Stops == nil {
-		s.Stops = map[string]Stop{}
-	}
-	s.Stops[id] = why
+	stops := map[string]Stop{} // a new map, since an abandoned call may be copying the old one
+	maps.Copy(stops, s.Stops)
+	stops[id] = why
+	s.Stops = stops
 }
 
 // stop ends the turn with a reply that no model wrote.
@@ -127,16 +129,25 @@ func digest(parts ...any) string {
 
 type stateKey struct{}
 
-// StateOf returns, in a tool, guard or middleware, the state of the graph whose
-// node is calling it. It is for reading only. It reports false if that state is not an S.
-func StateOf[S any](ctx context.Context) (S, bool) {
-	s, ok := ctx.Value(stateKey{}).(S)
+// A stateSource returns a copy of a graph's state.
+type stateSource func() any
+
+// StateOf returns, in a tool, its approval rule, a guard or middleware, the state of the graph whose
+// node is calling it. It is a copy, so changing it changes nothing. It reports false if
+// that state is not an S.
+func StateOf[S any](ctx context.Context) (s S, ok bool) {
+	if source, found := ctx.Value(stateKey{}).(stateSource); found {
+		s, ok = source().(S)
+	}
 	return s, ok
 }
 
 // lift makes a node for any state out of one for a conversation.
 func lift[S any, P Stateful[S]](fn graph.NodeFunc[AgentState]) graph.NodeFunc[S] {
+	codec, _ := state.For[S]() // Compile reports a type that cannot be stored
 	return func(ctx context.Context, s *S) error {
-		return fn(context.WithValue(ctx, stateKey{}, *s), P(s).Conversation())
+		before := *s
+		source := stateSource(func() any { return *codec.Clone(&before) })
+		return fn(context.WithValue(ctx, stateKey{}, source), P(s).Conversation())
 	}
 }

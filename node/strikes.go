@@ -2,7 +2,6 @@ package node
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/belay-go/belay/llm"
 )
@@ -12,7 +11,7 @@ import (
 const argumentTries = 3
 
 func isStrike(m *llm.Message) bool {
-	return m.IsError && (strings.HasPrefix(m.Content, labelInvalid) || strings.HasPrefix(m.Content, labelRefused))
+	return m.IsError && (kindOf(m) == ToolInvalid || kindOf(m) == ToolRefused)
 }
 
 // countStrikes returns, by tool, how many of this turn's latest replies to call

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/belay-go/belay/graph"
+	"github.com/belay-go/belay/internal/schema"
 	"github.com/belay-go/belay/llm"
 )
 
@@ -27,7 +28,7 @@ func Structured[T any]() Output {
 	if err != nil {
 		return Output{err: fmt.Errorf("its Output: %w", err)}
 	}
-	return Output{schema: sh.shown, accept: func(text string) error {
+	return Output{schema: sh.Shown, accept: func(text string) error {
 		_, err := parseReply[T](sh, text)
 		return err
 	}}
@@ -74,11 +75,11 @@ func Extract[T any](ctx context.Context, id string, cfg AgentConfig, messages ..
 }
 
 // parseReply reads a T, which models like to put in a code fence.
-func parseReply[T any](sh *shape, text string) (value T, err error) {
+func parseReply[T any](sh *schema.Shape, text string) (value T, err error) {
 	if fenced, ok := strings.CutPrefix(strings.TrimSpace(text), "```"); ok {
 		text = strings.TrimSuffix(strings.TrimLeft(fenced, "jsonJSON"), "```")
 	}
-	data, err := sh.accept(text)
+	data, err := sh.Accept(text)
 	if err != nil {
 		return value, err
 	}

@@ -26,6 +26,7 @@ func AgentTool[C any, P Stateful[C]](name, description string, agent *graph.Grap
 		}
 		return answer, nil
 	}, OwnEffects(), Retry(resilience.Retry{Attempts: 1}))
+	t.agent = true
 	t.timeout, t.breaker = 0, nil // the agent's own calls have theirs
 	if agent == nil {
 		t.mistakes = append(t.mistakes, errors.New("its agent is nil"))

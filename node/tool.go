@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/belay-go/belay/internal/schema"
 	"github.com/belay-go/belay/llm"
 	"github.com/belay-go/belay/resilience"
 )
@@ -26,15 +28,16 @@ var notInToolName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
 // Tool is something that a model can call. Make one with [NewTool], [RawTool],
 // [TextTool] or [AgentTool]. Its mistakes are reported when a graph is compiled.
 type Tool struct {
-	spec    llm.Tool
-	shape   *shape
-	in, out reflect.Type
-	// identify checks canonical arguments against the Go type, and returns what equal requests share.
-	identify func(json.RawMessage) (string, error)
-	run      func(context.Context, json.RawMessage) (json.RawMessage, error)
-	peer     string // that it transfers the conversation to
+	spec      llm.Tool
+	shape     *schema.Shape
+	in, out   reflect.Type
+	checkType func(json.RawMessage) (json.RawMessage, error)
+	formerly  []string
+	run       func(context.Context, json.RawMessage) (json.RawMessage, error)
+	peer      string // that it transfers the conversation to
 
-	readOnly, ownEffects, idempotent, repeatable bool
+	readOnly, ownEffects, idempotent, repeatable, oneRequest bool
+	agent                                                    bool // it is a child agent, which runs beside a reply's other calls
 
 	check    func(context.Context, string, json.RawMessage) (json.RawMessage, bool, error)
 	settle   time.Duration
@@ -55,12 +58,14 @@ type Tool struct {
 //	Validate() error
 //
 // The model reads a string result as it is, and any other as JSON. It reads a
-// plain error too, which is not retried and must mean that nothing was changed.
-// Wrap other errors with %w, so that outages are told from answers.
+// plain error too, which is not retried. Wrap other errors with %w, so that outages
+// are told from answers.
 //
 // Unless an option says otherwise, the tool is a write: a [graph.Effect] with the
 // tool's name, whose key is [graph.IdempotencyKey] of fn's context. After a
 // timeout, a transport error, a 5xx, a panic or a crash, its outcome is unknown.
+// After any other error it is in doubt, and an equal call is not sent. So return
+// [resilience.Refused] for an error that has changed nothing.
 func NewTool[In, Out any](name, description string, fn func(context.Context, In) (Out, error), opts ...ToolOption) Tool {
 	sh, err := shapeOf[In]()
 	return newTool(name, description, sh, err, fn).With(opts...)
@@ -68,8 +73,8 @@ func NewTool[In, Out any](name, description string, fn func(context.Context, In)
 
 // RawTool is [NewTool] for arguments that have a JSON Schema and no Go type. They
 // are validated against it, and reach fn as a JSON object.
-func RawTool[Out any](name, description string, schema json.RawMessage, fn func(context.Context, json.RawMessage) (Out, error), opts ...ToolOption) Tool {
-	sh, err := parseShape(schema)
+func RawTool[Out any](name, description string, jsonSchema json.RawMessage, fn func(context.Context, json.RawMessage) (Out, error), opts ...ToolOption) Tool {
+	sh, err := schema.Parse(jsonSchema)
 	return newTool(name, description, sh, err, fn).With(opts...)
 }
 
@@ -94,17 +99,17 @@ func TextTool(t TextCaller, opts ...ToolOption) Tool {
 	}, opts...)
 }
 
-func newTool[In, Out any](name, description string, sh *shape, err error, fn func(context.Context, In) (Out, error)) Tool {
+func newTool[In, Out any](name, description string, sh *schema.Shape, err error, fn func(context.Context, In) (Out, error)) Tool {
 	t := Tool{
 		spec: llm.Tool{Name: name, Description: description}, shape: sh, in: reflect.TypeFor[In](), out: reflect.TypeFor[Out](),
-		identify: identifyAs[In], timeout: defaultToolTimeout, mistakes: []error{err},
+		checkType: checkAs[In], timeout: defaultToolTimeout, mistakes: []error{err},
 	}
 	if err == nil {
-		t.spec.Schema = sh.shown
+		t.spec.Schema = sh.Shown
 	}
 	if fn != nil {
 		t.run = func(ctx context.Context, arguments json.RawMessage) (json.RawMessage, error) {
-			in, err := decodeExact[In](arguments)
+			in, err := schema.Decode[In](arguments)
 			if err != nil {
 				return nil, resilience.NotApplied(err)
 			}
@@ -118,26 +123,29 @@ func newTool[In, Out any](name, description string, sh *shape, err error, fn fun
 	return t.With(Retry(resilience.Retry{}), Breaker(resilience.Breaker{}))
 }
 
-// identifyAs goes by the Go value where that loses nothing, so that a field left
-// out equals one set to zero.
-func identifyAs[In any](arguments json.RawMessage) (string, error) {
+// checkAs holds arguments to their Go type. It returns them as that type writes them, if
+// that loses nothing, so that a field left out equals one set to zero.
+func checkAs[In any](arguments json.RawMessage) (json.RawMessage, error) {
 	in, err := decodeValid[In](arguments)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	if encoded, err := json.Marshal(in); err == nil {
-		if again, err := decodeExact[In](encoded); err == nil && reflect.DeepEqual(in, again) {
-			arguments = encoded
-		}
+	encoded, err := json.Marshal(in)
+	if err != nil {
+		return nil, nil
 	}
-	return digest(string(arguments)), nil
+	again, err := schema.Decode[In](encoded)
+	if err != nil || !reflect.DeepEqual(in, again) {
+		return nil, nil
+	}
+	return schema.Canonical(encoded), nil
 }
 
 // encodeResult cannot fail, since by now the tool has done its work.
 func encodeResult(out any) json.RawMessage {
-	data, err := encodePlain(out)
+	data, err := schema.Encode(out)
 	if err != nil {
-		data, _ = encodePlain("The call succeeded, but its result cannot be shown: " + err.Error())
+		data, _ = schema.Encode("The call succeeded, but its result cannot be shown: " + err.Error())
 	}
 	return data
 }
@@ -163,6 +171,9 @@ func (t Tool) Err() error {
 	if name == "" || len(name) > maxToolName || notInToolName.MatchString(name) {
 		errs = append(errs, fmt.Errorf("its name must be 1 to %d ASCII letters, digits, underscores or hyphens", maxToolName))
 	}
+	if name == ConfirmTool {
+		errs = append(errs, errors.New("its name is that of an agent's own tool"))
+	}
 	if t.run == nil {
 		errs = append(errs, errors.New("it has no function"))
 	}
@@ -186,6 +197,9 @@ func (t Tool) Err() error {
 // writes reports whether a call of t is itself an effect.
 func (t *Tool) writes() bool { return !t.readOnly && !t.ownEffects }
 
+// mayWrite reports whether a call of t can lead to an effect.
+func (t *Tool) mayWrite() bool { return !t.readOnly || t.backup != nil && !t.backup.readOnly }
+
 func (t *Tool) chain() []*Tool {
 	if t.backup == nil {
 		return []*Tool{t}
@@ -193,10 +207,22 @@ func (t *Tool) chain() []*Tool {
 	return []*Tool{t, t.backup}
 }
 
-// arguments are a call's, once they have been validated.
+// arguments are a call's, once they have been validated. Both forms are canonical, so
+// the order of fields plays no part.
 type arguments struct {
-	json json.RawMessage
-	hash string
+	json  json.RawMessage
+	typed json.RawMessage // as the Go type writes them, or nil
+}
+
+func (a arguments) forms() []json.RawMessage {
+	if a.typed == nil {
+		return []json.RawMessage{a.json}
+	}
+	return []json.RawMessage{a.json, a.typed}
+}
+
+func (a arguments) equal(b arguments) bool {
+	return bytes.Equal(a.json, b.json) || a.typed != nil && bytes.Equal(a.typed, b.typed)
 }
 
 func (t *Tool) parse(text string) (args arguments, err error) {
@@ -204,8 +230,9 @@ func (t *Tool) parse(text string) (args arguments, err error) {
 	if t.readOnly && strings.TrimSpace(text) == "" {
 		text = "{}"
 	}
-	if args.json, err = t.shape.accept(text); err == nil {
-		args.hash, err = t.identify(args.json)
+	args.json, err = t.shape.Accept(text)
+	if err == nil {
+		args.typed, err = t.checkType(args.json)
 	}
 	return args, err
 }

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
+	"github.com/belay-go/belay/internal/schema"
 	"github.com/belay-go/belay/resilience"
 )
 
@@ -35,7 +37,7 @@ func Check[In, Out any](find func(context.Context, In) (out Out, found bool, err
 		}
 		t.settle = settle
 		t.check = func(ctx context.Context, _ string, arguments json.RawMessage) (json.RawMessage, bool, error) {
-			in, err := decodeExact[In](arguments)
+			in, err := schema.Decode[In](arguments)
 			if err != nil {
 				return nil, false, err
 			}
@@ -50,9 +52,20 @@ func Check[In, Out any](find func(context.Context, In) (out Out, found bool, err
 // recorded calls.
 func OwnEffects() ToolOption { return func(t *Tool) { t.ownEffects = true } }
 
-// Repeatable lets a write run each time that it is asked for. By default one that
-// has succeeded is not repeated with equal arguments in the same turn, and the
-// model is told that it is already done.
+// OneRequest says that the tool makes a single request and changes nothing else. A
+// refusing HTTP status, from [resilience.HTTPError], or a connection that was never made
+// then proves that nothing was applied, and the call is retried if that may pass.
+func OneRequest() ToolOption { return func(t *Tool) { t.oneRequest = true } }
+
+// Formerly gives a tool's earlier names, so that the calls and the writes that threads
+// stored under them go on. Models are offered only its present name.
+func Formerly(names ...string) ToolOption {
+	return func(t *Tool) { t.formerly = slices.Concat(t.formerly, names) }
+}
+
+// Repeatable lets a write run each time that it is asked for. By default one that has
+// succeeded in this turn, or is in doubt, is not repeated with equal arguments, and the
+// model is told why.
 func Repeatable() ToolOption { return func(t *Tool) { t.repeatable = true } }
 
 // Timeout bounds each attempt. The default is 30 s.

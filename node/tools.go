@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/belay-go/belay/graph"
 	"github.com/belay-go/belay/llm"
@@ -60,6 +60,15 @@ func (b batch) items() []item {
 	return items
 }
 
+// toolCalls returns b's calls, each confirmation as the call that it confirms.
+func (b batch) toolCalls(history []llm.Message) []toolCall {
+	calls := make([]toolCall, len(b.calls))
+	for i, call := range b.calls {
+		calls[i] = toolCall{ToolCall: call, ref: fmt.Sprintf("%s[%d]", b.id, i), history: history}.confirmed()
+	}
+	return calls
+}
+
 // act is the tools node.
 func (a *agent) act(ctx context.Context, s *AgentState) error {
 	a, ctx = a.within(ctx)
@@ -75,66 +84,110 @@ func (a *agent) act(ctx context.Context, s *AgentState) error {
 	}
 	s.identify(ctx)
 	s.annotate(ctx)
-	strikes, leaders := countStrikes(s.Messages[:at]), r.leaders(b.calls)
-	run := a.wrapTool(func(ctx context.Context, call llm.ToolCall) (llm.Message, error) {
-		switch t := r.tools[call.Name]; {
+	calls, strikes := b.toolCalls(s.Messages[:at]), countStrikes(s.Messages[:at])
+	serve := func(ctx context.Context, c toolCall) (llm.Message, error) {
+		switch t := r.tools[c.Name]; {
+		case c.Name == ConfirmTool:
+			return c.decline(ctx, ToolInvalid, labelInvalid+"no result has given this code."), nil
 		case t == nil:
-			names := strings.Join(slices.Sorted(maps.Keys(r.tools)), ", ")
-			return decline(ctx, call, ToolInvalid, fmt.Sprintf("%sthere is no tool named %.80q. The tools are: %s", labelInvalid, call.Name, names)), nil
-		case strikes[call.Name] >= argumentTries:
-			return decline(ctx, call, ToolRefused, labelRefused+"this call was not run."), nil
+			return c.decline(ctx, ToolInvalid, fmt.Sprintf("%sthere is no tool named %.80q. The tools are: %s", labelInvalid, c.Name, r.names())), nil
+		case strikes[c.Name] >= argumentTries:
+			return c.decline(ctx, ToolRefused, labelRefused+"this call was not run."), nil
 		default:
-			return t.call(ctx, call)
+			return t.call(ctx, c)
 		}
-	})
+	}
 	results, err := graph.Each(a.metered(ctx), b.id, b.items(), func(ctx context.Context, it item) (llm.Message, error) {
-		if leaders[it.Index] != it.Index {
+		if r.follows(calls, it.Index) {
 			return llm.Message{}, nil
 		}
-		return run(ctx, b.calls[it.Index])
-	})
+		return a.through(ctx, calls[it.Index], serve)
+	}, graph.InOrder(func(i int) bool { return r.inOrder(calls[i]) }))
 	if err != nil {
 		return err
-	}
-
-	for i, leader := range leaders {
-		if leader != i {
-			results[i] = echo(b.calls[i], results[leader])
-		}
 	}
 	for i := range results {
 		warn(&results[i], strikes)
 	}
-	r.transfer(s, b.calls, results)
-	s.Messages = slices.Insert(slices.Clip(s.Messages), b.end, results...)
+	r.conclude(s, b, calls, results)
 	s.identify(ctx)
 	return nil
 }
 
-// leaders returns, for each call, the first call that asks for the same write.
-func (r *role) leaders(calls []llm.ToolCall) []int {
-	leaders, first := make([]int, len(calls)), map[[2]string]int{}
-	for i, call := range calls {
-		leaders[i] = i
-		if t := r.tools[call.Name]; len(calls) > 1 && t != nil && t.writes() && !t.repeatable {
-			if args, err := t.parse(call.Arguments); err == nil {
-				key := [2]string{call.Name, args.hash}
-				if _, seen := first[key]; !seen {
-					first[key] = i
-				}
-				leaders[i] = first[key]
-			}
-		}
-	}
-	return leaders
+// through calls fn within the agent's middleware, which may change the call.
+func (a *agent) through(ctx context.Context, c toolCall, fn func(context.Context, toolCall) (llm.Message, error)) (llm.Message, error) {
+	var outcome atomic.Pointer[llm.Outcome]
+	result, err := a.wrapTool(func(ctx context.Context, call llm.ToolCall) (llm.Message, error) {
+		changed := c
+		changed.ToolCall = call
+		result, err := fn(ctx, changed)
+		outcome.Store(result.Outcome)
+		return result, err
+	})(ctx, c.ToolCall)
+	result.Outcome = outcome.Load() // even if middleware has made the message anew
+	return result, err
 }
 
-// echo answers a call with the result of its leader.
-func echo(call llm.ToolCall, result llm.Message) llm.Message {
-	if result.ID, result.CallID = "", call.ID; !result.IsError {
-		result.Content = textAlreadyDone + strings.TrimPrefix(result.Content, textAlreadyDone)
+// conclude puts a batch's results in the conversation.
+func (r *role) conclude(s *AgentState, b batch, calls []toolCall, results []llm.Message) {
+	for i := range results {
+		if results[i].Role == "" {
+			results[i] = r.echo(calls, results, i)
+		}
+		results[i].CallID, results[i].ToolName = b.calls[i].ID, b.calls[i].Name
 	}
-	return result
+	r.transfer(s, b.calls, results)
+	s.Messages = slices.Insert(slices.Clip(s.Messages), b.end, results...)
+}
+
+func (r *role) names() string {
+	var names []string
+	for _, spec := range r.specs {
+		names = append(names, spec.Name)
+	}
+	slices.Sort(names)
+	return strings.Join(names, ", ")
+}
+
+// inOrder reports whether c is one of the calls that run one at a time: the writes.
+func (r *role) inOrder(c toolCall) bool {
+	t := r.tools[c.Name]
+	return t != nil && t.mayWrite() && !t.agent
+}
+
+// follows reports whether call i asks for the very write that the reply's last did. It
+// then shares that one's result, and its approval.
+func (r *role) follows(calls []toolCall, i int) bool {
+	for j := i - 1; j >= 0 && r.inOrder(calls[i]); j-- {
+		if r.inOrder(calls[j]) {
+			return r.sameWrite(calls[j], calls[i])
+		}
+	}
+	return false
+}
+
+func (r *role) sameWrite(a, b toolCall) bool {
+	t := r.tools[b.Name]
+	if t == nil || !t.writes() || t.repeatable || a.confirms != b.confirms {
+		return false
+	}
+	args, err := t.parse(b.Arguments)
+	return err == nil && t.equal(a.ToolCall, args)
+}
+
+// echo answers call i, which has no result of its own, with that of the equal call before it.
+func (r *role) echo(calls []toolCall, results []llm.Message, i int) llm.Message {
+	for j := i - 1; j >= 0; j-- {
+		switch earlier := results[j]; {
+		case !r.sameWrite(calls[j], calls[i]):
+		case earlier.IsError || kindOf(&earlier) == ToolAlreadyDone:
+			earlier.ID = ""
+			return earlier
+		default:
+			return calls[i].result(ToolAlreadyDone, textAlreadyDone+textResult+earlier.Content)
+		}
+	}
+	return calls[i].result(toolCancelled, textNeverRan) // the tool has changed since
 }
 
 func lastIndex(messages []llm.Message, match func(*llm.Message) bool) int {

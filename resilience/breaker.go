@@ -5,13 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/belay-go/belay/internal/sentinel"
 )
 
 // ErrCircuitOpen is wrapped by the error of a call that a breaker stopped.
-var ErrCircuitOpen = errors.New("circuit open")
+var ErrCircuitOpen = sentinel.New("circuit_open", "circuit open")
 
 // Breaker configures a circuit breaker. Calls that give the same Name to the
 // same [Breakers] share one circuit.
@@ -61,8 +64,8 @@ type Breakers struct {
 // with the call's result; only the first call of done counts.
 //
 // Errors that say nothing of the dependency's health are ignored:
-// cancellations, refusals, rate limits, invalid, oversized or filtered requests,
-// and stops by another breaker or a budget. So is the result of a call that began
+// cancellations, refusals, rate limits, one caller's credentials or payment,
+// invalid, oversized or filtered requests, and stops by another breaker or a budget. So is the result of a call that began
 // before the circuit last changed state.
 //
 // If Allow or done moves the circuit, it calls changed (which may be nil)
@@ -132,11 +135,18 @@ func judge(err error) outcome {
 	if err == nil {
 		return success
 	}
-	switch class := Classify(err); {
-	case class == "" && errors.Is(err, context.Canceled),
-		class == ClassRefused, class == ClassRateLimited, class == ClassInvalidRequest, class == ClassContextOverflow,
-		class == ClassContentFilter, class == ClassCircuitOpen, class == ClassBudget:
+	switch Classify(err) {
+	case ClassRefused, ClassAnswer, ClassRateLimited, ClassAuthentication, ClassInvalidRequest,
+		ClassContextOverflow, ClassContentFilter, ClassCircuitOpen, ClassBudget:
 		return ignored
+	case ClassQuota:
+		if e, ok := errors.AsType[*Error](err); ok && e.Status == http.StatusPaymentRequired { // as for one declined card
+			return ignored
+		}
+	case "":
+		if errors.Is(err, context.Canceled) {
+			return ignored
+		}
 	}
 	return failure
 }

@@ -1,13 +1,14 @@
 package resilience
 
 import (
-	"errors"
 	"fmt"
 	"time"
+
+	"github.com/belay-go/belay/internal/sentinel"
 )
 
 // ErrBudgetSpent is wrapped by the error of a retry that a [Budget] denies.
-var ErrBudgetSpent = errors.New("budget spent")
+var ErrBudgetSpent = sentinel.New("budget_spent", "budget spent")
 
 // Budget bounds the retries of a whole job, across all its calls. It holds no
 // counters, so the caller can store them with the job. Zero means unlimited.

@@ -19,6 +19,7 @@ const (
 	ClassAuthentication  Class = "authentication"   // credentials are missing, wrong or not enough
 	ClassInvalidRequest  Class = "invalid_request"  // the request itself is wrong
 	ClassRefused         Class = "refused"          // understood, and declined by a business rule
+	ClassAnswer          Class = "answer"           // a function's own error, which says nothing of its service
 	ClassQuota           Class = "quota"            // credit or allowance is used up
 	ClassContextOverflow Class = "context_overflow" // the prompt is too large for the model
 	ClassContentFilter   Class = "content_filter"   // a provider's filter blocked the text

@@ -36,13 +36,22 @@ func IsSpent(err error) bool {
 // every one must be certain.
 func IsNotApplied(err error) bool { return certain(err, true) }
 
-// certain is IsNotApplied, with a say in whether a failure to connect is proof.
-func certain(err error, byConnection bool) bool {
+// IsMarkedNotApplied reports whether err's author says, with [NotApplied] or [Refused],
+// that the call had no effect. It is [IsNotApplied] for work of several requests,
+// where the fate of one says nothing of the others.
+func IsMarkedNotApplied(err error) bool { return certain(err, false) }
+
+// certain reports whether err proves that nothing was applied. Only of a lone request
+// can that be inferred.
+func certain(err error, lone bool) bool {
 	if err == nil {
 		return false
 	}
-	if class := ownClass(err); class == ClassRefused || class == ClassCircuitOpen {
+	switch ownClass(err) {
+	case ClassRefused:
 		return true
+	case ClassCircuitOpen:
+		return lone
 	}
 	switch e := err.(type) { //nolint:errorlint // the outermost layer that knows decides
 	case *mark:
@@ -51,14 +60,18 @@ func certain(err error, byConnection bool) bool {
 		}
 	case *Error:
 		if e.Status != 0 {
-			return turnedAway(e.Status)
+			return lone && turnedAway(e.Status)
+		}
+	case interface{ Partial() }: // a graph's recorded call, whose marks speak for it alone
+		if !lone {
+			return false
 		}
 	}
 	if neverConnected(err) {
-		return byConnection
+		return lone
 	}
 	inner := causes(err)
-	return len(inner) > 0 && !slices.ContainsFunc(inner, func(err error) bool { return !certain(err, byConnection) })
+	return len(inner) > 0 && !slices.ContainsFunc(inner, func(err error) bool { return !certain(err, lone) })
 }
 
 // turnedAway excludes the 4xx that can follow or accompany work: timeouts,

@@ -110,6 +110,9 @@ func checkAnswers(answers map[string]json.RawMessage, open []graph.Question) err
 				return invalid("the answer to interrupt %s does not fit its type: %s", q.ID, clip(err.Error()))
 			}
 		}
+		if err := q.CheckFields(answers[q.ID]); err != nil {
+			return invalid("the answer to interrupt %s: %s", q.ID, clip(err.Error()))
+		}
 	}
 	return nil
 }

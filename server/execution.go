@@ -183,7 +183,7 @@ func (x *execution) begin(snap snapshot, watch graph.RunOption, opts []graph.Run
 		opts = append(opts, graph.Label(name, value))
 	}
 	x.story.inputFollows = true
-	return x.agent.run(x.scope, x.thread, input, append(opts, watch, graph.RequestID(x.run.ID), graph.Supersede())...)
+	return x.agent.run(x.scope, x.thread, input, append(opts, watch, graph.RequestID(x.run.ID), graph.AnyInput(), graph.Supersede())...)
 }
 
 func (x *execution) fork(from int64, change edit, watch graph.RunOption, opts []graph.RunOption) (snapshot, error) {

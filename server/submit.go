@@ -176,7 +176,8 @@ func (t *thread) fit(ctx context.Context, who Caller, a *agent, task *task, resu
 	}
 	switch {
 	case task.From == nil && task.Kind == taskAnswer:
-		if task.Answers, err = matchAnswers(resume, snap.questions, who); err == nil && task.Update != nil {
+		task.Answers, err = matchAnswers(resume, snap.questions, who)
+		if err == nil {
 			err = checkAnswers(task.Answers, snap.questions)
 		}
 	case task.From == nil && task.Kind == taskDismiss && snap.status != graph.Waiting:

@@ -37,6 +37,7 @@ func (s *store) Claim(ctx context.Context, l checkpoint.Lease, ttl time.Duration
 		}
 		w.exec(`UPDATE threads SET token = ?2, owner = ?3, expires = ?4 WHERE name = ?1`, l.Thread, l.Token, owner, expires)
 		t, t.Held = r.Thread, true
+		t.Vacated = r.token == "" || !s.holders.alive(r.owner)
 		return nil
 	}})
 	if err != nil {

@@ -16,23 +16,23 @@ const rowColumns = `t.name, t.incarnation, t.graph, t.status, t.labels, t.wake, 
 
 type row struct {
 	checkpoint.Thread
-	token string
+	token, owner string
 }
 
 // scanRow reads rowColumns, then more. alive holds the verdicts on holders so far.
 func (s *store) scanRow(rows *sql.Rows, alive map[string]bool, more ...any) (r row, err error) {
-	var labels, owner string
+	var labels string
 	var wake *int64
 	var created, updated, expires int64
 	if err := scan(rows, append([]any{&r.ID, &r.Incarnation, &r.Graph, &r.Status, &labels, &wake, &created, &updated,
-		&r.First, &r.Base, &r.Last, &r.token, &owner, &expires}, more...)...); err != nil {
+		&r.First, &r.Base, &r.Last, &r.token, &r.owner, &expires}, more...)...); err != nil {
 		return r, err
 	}
 	if r.token != "" && expires > now() {
-		if _, known := alive[owner]; !known {
-			alive[owner] = s.holders.alive(owner)
+		if _, known := alive[r.owner]; !known {
+			alive[r.owner] = s.holders.alive(r.owner)
 		}
-		r.Held = alive[owner]
+		r.Held = alive[r.owner]
 	}
 	r.Wake, r.Created, r.Updated = column.Time(wake), column.Time(&created), column.Time(&updated)
 	r.Labels, err = column.DecodeLabels(labels)

@@ -13,6 +13,7 @@ const (
 	Settle  Verb = "settle"  // wait until Until, or a stray Send's return, to learn an effect's outcome
 	Succeed Verb = "succeed" // return the result
 	Fail    Verb = "fail"    // return the last failure
+	Clear   Verb = "clear"   // store that a check has shown a write in doubt not to have landed
 	Block   Verb = "block"   // halt on the effect's unknown outcome
 	Leave   Verb = "leave"   // return Halt
 )

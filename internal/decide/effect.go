@@ -35,14 +35,26 @@ func NextSend(e *journal.Effect, r Remedies, seen Sightings, at Place) Action {
 		return Action{Do: Run}
 	case e.Status == journal.EffectSucceeded:
 		return Action{Do: Succeed}
+	case e.Status == journal.EffectPending: // no one here is sending it, so its outcome was lost
+		return Action{Do: Block}
 	case e.Status == journal.EffectUnknown:
 		return investigate(e, r, seen, at)
+	case e.Status == journal.EffectInDoubt:
+		return orFail(investigate(e, r, seen, at))
 	case !mayResend(e, r):
 		return Action{Do: Fail}
 	case at.Now < e.RetryAt:
 		return at.backOff(e.RetryAt)
 	}
 	return Action{Do: Run}
+}
+
+// orFail returns an error to the model, where an unknown outcome would block the run.
+func orFail(a Action) Action {
+	if a.Do == Block {
+		return Action{Do: Fail}
+	}
+	return a
 }
 
 // mayResend reports whether e has attempts left, safe or not.
@@ -74,6 +86,9 @@ func investigate(e *journal.Effect, r Remedies, seen Sightings, at Place) Action
 	// Only a check that began after the last moment at which a send could land proves
 	// anything. The last is made just before the resend, to keep that proof fresh.
 	wait := r.Settle - seen.Quiet
+	if e.Deadline != 0 { // its driver may be alive, and sending until then
+		wait = max(wait, span(at.Now, e.Deadline)+r.Settle)
+	}
 	if mayResend(e, r) && e.RetryAt != 0 {
 		wait = max(wait, span(at.Now, e.RetryAt))
 	}
@@ -82,10 +97,12 @@ func investigate(e *journal.Effect, r Remedies, seen Sightings, at Place) Action
 		return at.settle(After(at.Now, wait))
 	case seen.MissingAge > -wait:
 		return Action{Do: Check}
-	case !mayResend(e, r):
-		return Action{Do: Block, Why: "its attempts are spent"}
+	case mayResend(e, r):
+		return Action{Do: Run, Cleared: true}
+	case e.Status == journal.EffectInDoubt:
+		return Action{Do: Clear}
 	}
-	return Action{Do: Run, Cleared: true}
+	return Action{Do: Block, Why: "its attempts are spent"}
 }
 
 // resend repeats a request that its receiver will drop if it has seen it.

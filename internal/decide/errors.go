@@ -1,17 +1,19 @@
 package decide
 
-import "errors"
+import "github.com/belay-go/belay/internal/sentinel"
 
 // The errors that package graph exports under the same names.
 var (
-	ErrUnfinished     = errors.New("the run is unfinished")
-	ErrOutcomeUnknown = errors.New("outcome unknown")
-	ErrCancelled      = errors.New("the run was cancelled")
-	ErrStepLimit      = errors.New("step limit reached")
-	ErrCrashLimit     = errors.New("crash limit reached")
-	ErrMismatch       = errors.New("the stored thread does not fit this graph")
-	ErrNoQuestion     = errors.New("no such open question")
-	ErrExpired        = errors.New("the question has expired")
-	ErrWouldRepeat    = errors.New("effects would be repeated")
-	ErrPaused         = errors.New("the node is paused")
+	ErrUnfinished     = sentinel.New("unfinished", "the run is unfinished")
+	ErrOutcomeUnknown = sentinel.New("outcome_unknown", "outcome unknown")
+	ErrCancelled      = sentinel.New("cancelled", "the run was cancelled")
+	ErrStepLimit      = sentinel.New("step_limit", "step limit reached")
+	ErrCrashLimit     = sentinel.New("crash_limit", "crash limit reached")
+	ErrMismatch       = sentinel.New("mismatch", "the stored thread does not fit this graph")
+	ErrNoQuestion     = sentinel.New("no_question", "no such open question")
+	ErrExpired        = sentinel.New("expired", "the question has expired")
+	ErrWouldRepeat    = sentinel.New("would_repeat", "effects would be repeated")
+	ErrWrongOwner     = sentinel.New("wrong_owner", "the thread has another owner")
+	ErrRequestReused  = sentinel.New("request_reused", "the request id was used with another input")
+	ErrPaused         = sentinel.New("paused", "the node is paused")
 )

@@ -56,6 +56,13 @@ func earliest(a, b int64) int64 {
 // Pause reports whether only an answer or the clock holds the work.
 func (h *Halt) Pause() bool { return h.Stop == nil && h.Unknown == nil && h.Again == 0 }
 
+// StepsAside reports whether an item that ended with err lets the next in its line start:
+// it has finished, or it waits for a person.
+func StepsAside(err error) bool {
+	h := AsHalt(err)
+	return err == nil || h != nil && h.Pause() && h.Waiting
+}
+
 // Due reports whether h is a pause that has ended while other work went on.
 func (h *Halt) Due(now int64) bool { return h != nil && h.Pause() && h.Wake != 0 && h.Wake <= now }
 

@@ -44,13 +44,25 @@ func Resume(t *journal.Thread) *journal.Drive {
 	return &journal.Drive{Grant: t.Status == journal.Failed || t.Status == journal.Blocked, Pass: t.Status == journal.Waiting}
 }
 
-// MaxCrashes is how often a driver may die at one visit, with nothing saved in
-// between, before the run is Failed.
-const MaxCrashes = 5
+// How often a driver may die at one visit, with nothing saved in between.
+const (
+	suspectCrashes = 3 // before the run is driven apart from others like it
+	MaxCrashes     = 5 // before it is Failed
+)
 
-// Crashed returns a current visit at which drivers have died at least n times, or nil.
-func Crashed(t *journal.Thread, n int) *journal.Scope {
-	i := slices.IndexFunc(t.Root.Children, func(v *journal.Scope) bool { return v.Crashes >= n })
+// Suspect returns the visit that may be what kills its drivers, or nil.
+func Suspect(t *journal.Thread) *journal.Scope {
+	if Poisonous(t) != nil { // it will not run again
+		return nil
+	}
+	return crashed(t, suspectCrashes)
+}
+
+// Poisonous returns the visit that has reached the limit on crashes, or nil.
+func Poisonous(t *journal.Thread) *journal.Scope { return crashed(t, MaxCrashes) }
+
+func crashed(t *journal.Thread, times int) *journal.Scope {
+	i := slices.IndexFunc(t.Root.Children, func(v *journal.Scope) bool { return v.Crashes >= times })
 	if i < 0 {
 		return nil
 	}

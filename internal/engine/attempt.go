@@ -36,14 +36,16 @@ type attempt struct {
 	timeout   *TimeoutError // that ended it
 
 	// Guarded.
-	closed  bool
-	busy    int // effects under way at or below it
-	halt    *decide.Halt
-	reached map[*journal.Scope]bool // the calls that it has made
-	failed  []*journal.Fail         // its calls' errors, to keep if a later call begins
-	errors  []*callError            // all that its calls returned
-	notes   []slog.Attr
-	tokens  bool
+	closed   bool
+	busy     int // effects under way at or below it
+	halt     *decide.Halt
+	mismatch error                   // that one of its calls returned, and that it cannot get round
+	reached  map[*journal.Scope]bool // the calls that it has made
+	failed   []*journal.Fail         // its calls' errors, to keep if a later call begins
+	errors   []*callError            // all that its calls returned
+	notes    []slog.Attr
+	tokens   bool
+	undoing  bool // it has called Undo
 }
 
 type attemptKey struct{}
@@ -125,6 +127,15 @@ func (a *attempt) commit(fn func(session.Tx) error) error {
 func (a *attempt) save(ops ...journal.Op) error {
 	return a.commit(func(tx session.Tx) error {
 		tx.Record(ops...)
+		return nil
+	})
+}
+
+// finish commits op, which stores the result of s.
+func (a *attempt) finish(s *journal.Scope, op journal.Op) error {
+	return a.commit(func(tx session.Tx) error {
+		tx.Record(decide.GoOn(tx.Thread, s, Now())...)
+		tx.Record(op)
 		return nil
 	})
 }

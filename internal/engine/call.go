@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,13 +22,16 @@ type call struct {
 }
 
 // begin finds or opens the call with this identity.
-func begin(ctx context.Context, kind journal.Kind, name string) (c call, err error) {
+func begin(ctx context.Context, kind journal.Kind, name string, formerly ...string) (c call, err error) {
 	a := current(ctx)
 	if a == nil || a.number == 0 {
 		return call{}, errOutsideNode
 	}
 	a.d.session.With(func(tx session.Tx) {
 		c = call{attempt: a, s: a.scope.Child(kind, name)}
+		for _, old := range formerly {
+			c.s = cmp.Or(c.s, a.scope.Child(kind, old))
+		}
 		err = c.mayBegin(ctx, tx, kind, name)
 		if err != nil {
 			a.halt = a.halt.And(decide.AsHalt(err))
@@ -35,6 +39,7 @@ func begin(ctx context.Context, kind journal.Kind, name string) (c call, err err
 		}
 		for _, keep := range a.failed {
 			tx.Record(keep)
+			tx.Record(decide.GoOnWithout(tx.Thread, tx.Scope(keep.Scope), Now())...)
 		}
 		a.failed = nil
 		if c.s == nil {
@@ -92,6 +97,9 @@ type callError struct {
 
 func (e *callError) Unwrap() error { return e.error }
 
+// Partial tells package resilience that the error speaks only of a part of its caller's work.
+func (*callError) Partial() {}
+
 // leave ends the call with err, which it returns. The attempt remembers a halt,
 // and a failure in case a later call builds on it.
 func (c call) leave(err error) error {
@@ -105,7 +113,12 @@ func (c call) leave(err error) error {
 			return
 		}
 		calledOff := errors.Is(err, context.Canceled) && !c.s.Final && !c.s.Marked // as by an errgroup
-		if c.kept == nil && !calledOff {
+		// These say that the call could not be made as things stood, not that it failed.
+		unmade := errors.Is(err, errRepeat) || errors.Is(err, decide.ErrMismatch)
+		if errors.Is(err, decide.ErrMismatch) {
+			c.mismatch = cmp.Or(c.mismatch, err)
+		}
+		if c.kept == nil && !calledOff && !unmade {
 			c.failed = append(c.failed, &journal.Fail{Scope: c.s.ID, Keep: true, Failure: *storeFailure(err, c.s.Node(), c.s.Failures)})
 		}
 		if inner, ok := err.(*callError); ok { //nolint:errorlint // so that the chain does not grow with each level
@@ -134,7 +147,7 @@ func remember[T any](ctx context.Context, a *attempt, s *journal.Scope, p *Polic
 		return CheckSize(codec.Encode(&value))
 	})
 	if err == nil {
-		err = a.save(&journal.Finish{Scope: s.ID, Value: data})
+		err = a.finish(s, &journal.Finish{Scope: s.ID, Value: data})
 	}
 	if err != nil {
 		var zero T

@@ -55,7 +55,7 @@ func (w *Write) settleAs(ctx context.Context, op *journal.Outcome) error {
 	op.At, op.Key, op.Checked = Now(), w.key, true
 	err := w.commit(func(tx session.Tx) error {
 		tx.Record(op)
-		w.entry = new(*tx.Effect(w.key))
+		w.entry, w.last = new(*tx.Effect(w.key)), nil
 		return nil
 	})
 	if err == nil {

@@ -36,6 +36,9 @@ type Hooks struct {
 	Watch    func(Event)
 	OnCancel func()          // called, perhaps again, when a Cancel arrives; must not block
 	Drain    <-chan struct{} // when it is closed, no node or item starts
+	// Keep stores an outcome that was learnt once the thread was no longer this driver's.
+	Keep    func(decide.Finding)
+	Suspect *Suspect // set if the run is one
 }
 
 // Driver runs one thread from a claim until it finishes, pauses or is stopped.
@@ -56,6 +59,8 @@ type Driver struct {
 	clock     time.Time // when the run would have begun, had it never paused
 	cancelled bool
 	flights   map[string]*flight
+	servings  []*serving // the tool calls that have begun to make effects
+	unsaved   []decide.Finding
 
 	over    chan struct{} // closed once outcome is set
 	outcome error
@@ -87,7 +92,7 @@ func NewDriver(ctx context.Context, s *session.Session, shared *Shared, hooks Ho
 func (g *Graph[S]) Run(d *Driver, state *S, begun *journal.Begin) (*S, error) {
 	f := &frame[S]{g: g, a: d.root, master: master[S]{codec: g.Codec, state: state}}
 	t := d.session.Thread()
-	head, crashed := t.Head, decide.Crashed(t, decide.MaxCrashes)
+	head, crashed := t.Head, decide.Poisonous(t)
 	err := d.drive(func() error {
 		if begun != nil && d.listening {
 			f.checkpointed(0, head, begun.Delta, begun.Plan)
@@ -134,6 +139,11 @@ func (d *Driver) drive(run func() error) error {
 		d.awaitStop(done)
 	}
 	<-d.over
+	var unsaved []decide.Finding
+	d.session.With(func(session.Tx) { unsaved = d.unsaved })
+	for _, f := range unsaved {
+		d.hooks.Keep(f)
+	}
 	return d.report()
 }
 
@@ -193,6 +203,9 @@ func (d *Driver) finish(outcome error) {
 		if end.Status == journal.Failed || end.Status == journal.Blocked {
 			stop.Failure = runFailure(end.Err)
 		}
+		if end.Status == journal.Cancelled {
+			tx.Record(decide.Abandon(tx.Thread, tx.Root, stop.At)...)
+		}
 		d.tick(tx)
 		tx.Record(stop)
 		tx.End()
@@ -243,6 +256,13 @@ func (d *Driver) tick(tx session.Tx) {
 func (d *Driver) flush() error {
 	if err := d.session.Flush(); err != nil {
 		return &decide.Halt{Stop: err}
+	}
+	if s := d.hooks.Suspect; s != nil {
+		d.session.With(func(tx session.Tx) {
+			if decide.Suspect(tx.Thread) == nil {
+				s.Clear()
+			}
+		})
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 // Spread says how the items of an Each share out their time.
 type Spread struct {
 	Concurrency int
+	InOrder     func(index int) bool
 }
 
 // Each runs fn on every item under p, and returns the results that it has.
@@ -75,7 +76,31 @@ func Each[T, R any](ctx context.Context, id string, items []T, p *Policy, spread
 	return results, c.leave(err)
 }
 
-func (s Spread) run(n int, item func(int) error) []error { return Parallel(n, s.Concurrency, item) }
+// run calls item for 0 to n-1, and returns their errors.
+func (s Spread) run(n int, item func(int) error) []error {
+	if s.InOrder == nil {
+		return Parallel(n, s.Concurrency, item)
+	}
+	lines := [][]int{nil} // the first holds those that keep their order
+	for i := range n {
+		if s.InOrder(i) {
+			lines[0] = append(lines[0], i)
+		} else {
+			lines = append(lines, []int{i})
+		}
+	}
+	errs := make([]error, n)
+	exits := Parallel(len(lines), s.Concurrency, func(line int) error {
+		for _, i := range lines[line] {
+			errs[i] = item(i)
+			if !decide.StepsAside(errs[i]) {
+				break
+			}
+		}
+		return nil
+	})
+	return append(errs, exits...)
+}
 
 // Identify encodes items, and names each by its value and occurrence.
 func Identify[T any](id string, items []T) (encoded [][]byte, names []string, err error) {
@@ -112,8 +137,8 @@ func (c call) items(names []string) ([]*journal.Scope, error) {
 		}
 		for _, item := range c.s.Children {
 			if item.Marked && !found[item] {
-				return fmt.Errorf("item %d of %q had an effect or an answer on an earlier attempt, and is now missing or changed: build the items from the state or a Memo",
-					item.Index, c.s.Name)
+				return fmt.Errorf("%w: item %d of %q had an effect or an answer on an earlier attempt, and is now missing or changed: build the items from the state or a Memo",
+					decide.ErrMismatch, item.Index, c.s.Name)
 			}
 		}
 		for _, item := range c.s.Children {

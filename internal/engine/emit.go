@@ -57,7 +57,11 @@ func (d *Driver) locate(s *journal.Scope, e *Event) {
 func (d *Driver) trace(ctx context.Context, s *journal.Scope, e Event) context.Context {
 	for _, start := range d.shared.Tracers {
 		d.locate(s, &e)
-		ctx = start(ctx, e)
+		observe(ctx, "a tracer", &e, func() {
+			if derived := start(ctx, e); derived != nil {
+				ctx = derived
+			}
+		})
 	}
 	return ctx
 }
@@ -79,7 +83,7 @@ func (d *Driver) deliver(ctx context.Context, s *journal.Scope, e Event) {
 	d.locate(s, &e)
 	d.shared.Listeners.Notify(ctx, e)
 	if d.hooks.Watch != nil {
-		d.hooks.Watch(e)
+		observe(ctx, "a watcher", &e, func() { d.hooks.Watch(e) })
 	}
 }
 

@@ -13,6 +13,9 @@ var (
 	// ErrDrained stops a run whose worker is shutting down.
 	ErrDrained = errors.New("the worker is shutting down")
 
+	// ErrSuspect leaves a run for later, while another that has crashed as often is driven.
+	ErrSuspect = errors.New("another suspect is being driven")
+
 	errGoexit      = errors.New("a node called runtime.Goexit")
 	errEnded       = errors.New("the attempt that made this call has ended")
 	errOutsideNode = errors.New("a recorded call needs the context of a running node")
@@ -79,14 +82,18 @@ func (e *UnknownError) Unwrap() []error { return []error{decide.ErrOutcomeUnknow
 
 // Unknown returns the error for an unsettled effect. Cause may be nil.
 func Unknown(e *journal.Effect, cause error) error {
-	switch {
-	case cause != nil:
-	case e.Failure != nil:
-		cause = ViewFailure(e.Failure)
-	default:
-		cause = errors.New("it is being sent")
+	if cause == nil {
+		cause = doubtOf(e)
 	}
 	return &UnknownError{Effect: ViewEffect(e), Err: cause}
+}
+
+// doubtOf returns why an effect is unsettled.
+func doubtOf(e *journal.Effect) error {
+	if e.Status == journal.EffectPending {
+		return errors.New("it is being sent")
+	}
+	return ViewFailure(e.Failure)
 }
 
 // permanent reports whether err is one that no policy may retry.

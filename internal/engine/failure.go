@@ -3,16 +3,18 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/redact"
+	"github.com/belay-go/belay/internal/sentinel"
 	"github.com/belay-go/belay/resilience"
 )
 
 // Failure is an error as a thread stores it: what Cause returns, and what a call
 // returns when it repeats an earlier error. errors.Is matches the errors that the
-// original wrapped, by their text, and resilience.Classify gives its class.
+// original wrapped, and resilience.Classify gives its class.
 // errors.As cannot restore the original's type.
 type Failure struct {
 	Node    string `json:"node,omitempty"`
@@ -31,18 +33,22 @@ func (f *Failure) Class() resilience.Class {
 	return resilience.Class(f.stored.Class)
 }
 
-// Is reports whether the original error wrapped one with target's text.
+// Is reports whether the original error wrapped target. Belay's own errors are known
+// by their codes, and any other by its text.
 func (f *Failure) Is(target error) bool {
 	if f.stored == nil {
 		return false
 	}
-	text := target.Error()
-	for _, cause := range f.stored.Causes {
-		if cause == text {
-			return true
+	if own, ok := target.(*sentinel.Error); ok { //nolint:errorlint // target itself
+		if coded := slices.Contains(f.stored.Codes, own.Code); coded || f.stored.Coded {
+			return coded
 		}
 	}
-	return text == f.Message || target == context.DeadlineExceeded && f.Class() == resilience.ClassTimeout
+	if target == context.DeadlineExceeded && f.Class() == resilience.ClassTimeout {
+		return true
+	}
+	text := target.Error()
+	return text == f.Message || slices.Contains(f.stored.Causes, text)
 }
 
 // ViewFailure returns a stored failure as users see it.
@@ -83,7 +89,7 @@ func Clip(text string) string {
 
 func storeFailure(err error, node string, attempt int) *journal.Failure {
 	f := &journal.Failure{
-		Node: node, Attempt: attempt, Message: Clip(err.Error()),
+		Node: node, Attempt: attempt, Message: Clip(err.Error()), Coded: true,
 		Class: string(resilience.Classify(err)), Spent: resilience.IsSpent(err), NotApplied: resilience.IsNotApplied(err),
 	}
 	seen := map[string]bool{f.Message: true}
@@ -93,13 +99,21 @@ func storeFailure(err error, node string, attempt int) *journal.Failure {
 			f.Causes = append(f.Causes, redact.Text(text))
 		}
 	}
+	addCodes := func(codes ...string) {
+		f.Codes = slices.Compact(slices.Sorted(slices.Values(append(f.Codes, codes...))))
+	}
 	var walk func(error)
 	walk = func(err error) { // innermost first: those are the sentinels
 		switch e := err.(type) { //nolint:errorlint // this is the walk of the chain
 		case nil:
 			return
+		case *sentinel.Error:
+			addCodes(e.Code)
+			return
 		case *Failure:
 			if e.stored != nil {
+				addCodes(e.stored.Codes...)
+				f.Coded = f.Coded && e.stored.Coded
 				for _, cause := range e.stored.Causes {
 					add(cause)
 				}

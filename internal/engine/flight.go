@@ -83,6 +83,10 @@ func (d *Driver) flightOf(key string) *flight {
 // acquire finds the effect's key and takes its turn. Until release, neither the
 // attempts around the call nor the driver can end.
 func (w *Write) acquire(ctx context.Context) error {
+	if err := w.serving.takeTurn(ctx, w.attempt); err != nil {
+		return err
+	}
+	w.awaitEarlierCalls(ctx)
 	err := w.edit(func(tx session.Tx) error {
 		if err := w.admit(ctx); err != nil {
 			return err

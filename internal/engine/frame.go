@@ -116,6 +116,7 @@ func (f *frame[S]) commit(visits []*journal.Scope, outs []outcome, delta []byte)
 			d.root.closed = last
 		}
 		large = s.Frame.Size() > largeState
+		tx.Record(decide.GoOn(tx.Thread, s, op.At)...)
 		tx.Record(op)
 		d.tick(tx)
 		head = tx.Head

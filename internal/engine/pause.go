@@ -75,3 +75,13 @@ func Sleep(ctx context.Context, id string, d time.Duration) error {
 		return nil
 	}))
 }
+
+// Payload returns what the question with this id showed, if the visit has asked it.
+func Payload(ctx context.Context, id string) (payload []byte, asked bool) {
+	View(ctx, func(r Running) {
+		if s := r.Scope.Child(journal.KindAsk, id); s != nil && s.Question != nil {
+			payload, asked = bytes.Clone(s.Question.Payload), true
+		}
+	})
+	return payload, asked
+}

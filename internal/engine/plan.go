@@ -50,13 +50,13 @@ func (g *Graph[S]) plan(triggers []journal.Trigger, ran []string, limits journal
 		}
 	}
 	if len(limits.Before)+len(limits.After) > 0 {
-		p.Hold = g.Breaks(limits.Before, journal.Nodes(p.Next), child) || g.Breaks(limits.After, ran, child)
+		p.Hold = g.breaks(limits.Before, journal.Nodes(p.Next), child) || g.breaks(limits.After, ran, child)
 	}
 	return p
 }
 
-// Breaks reports whether one of the breakpoints is at one of the nodes.
-func (g *Graph[S]) Breaks(points, nodes []string, child bool) bool {
+// breaks reports whether one of the breakpoints is at one of the nodes.
+func (g *Graph[S]) breaks(points, nodes []string, child bool) bool {
 	var prefix string
 	if child {
 		prefix = g.Name + "/"

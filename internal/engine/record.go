@@ -3,10 +3,15 @@ package engine
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/belay-go/belay/internal/journal"
+	"github.com/belay-go/belay/internal/schema"
 	"github.com/belay-go/belay/internal/state"
+	"github.com/belay-go/belay/resilience"
 )
 
 // Status is where a thread's run stands.
@@ -17,23 +22,27 @@ type EffectStatus string
 
 // EffectRecord is an entry of a thread's ledger.
 type EffectRecord struct {
-	Name       string          `json:"name"`
-	ID         string          `json:"id"`
-	Key        string          `json:"key"`
-	Path       string          `json:"path"`
-	Run        int             `json:"run"`
-	Step       int             `json:"step"`
-	Status     EffectStatus    `json:"status"`
-	Attempts   int             `json:"attempts"`
-	Started    time.Time       `json:"started"`
-	Updated    time.Time       `json:"updated"`
-	Input      json.RawMessage `json:"input,omitempty"`
-	Result     json.RawMessage `json:"result,omitempty"`
-	Error      string          `json:"error,omitempty"`    // of its last send
-	Checked    bool            `json:"checked,omitempty"`  // a Check confirmed it
-	Resolved   bool            `json:"resolved,omitempty"` // its status comes from Resolve
-	Idempotent bool            `json:"idempotent,omitempty"`
-	Undone     bool            `json:"undone,omitempty"`
+	Name       string           `json:"name"`
+	ID         string           `json:"id"`
+	Key        string           `json:"key"`
+	Path       string           `json:"path"`
+	Run        int              `json:"run"`
+	Step       int              `json:"step"`
+	Status     EffectStatus     `json:"status"`
+	Attempts   int              `json:"attempts"`
+	Started    time.Time        `json:"started"`
+	Updated    time.Time        `json:"updated"`
+	Input      json.RawMessage  `json:"input,omitempty"`
+	Result     json.RawMessage  `json:"result,omitempty"`
+	Error      string           `json:"error,omitempty"`    // of its last send
+	Class      resilience.Class `json:"class,omitempty"`    // of that error
+	Tool       bool             `json:"tool,omitempty"`     // it is a whole call of a model's tool
+	Note       string           `json:"note,omitempty"`     // what a person should do about it
+	Checked    bool             `json:"checked,omitempty"`  // a Check confirmed it
+	Resolved   bool             `json:"resolved,omitempty"` // its status comes from Resolve
+	Idempotent bool             `json:"idempotent,omitempty"`
+	Undone     bool             `json:"undone,omitempty"`
+	Unclaimed  bool             `json:"unclaimed,omitempty"` // its work was abandoned, and an equal request will take it over
 }
 
 // ViewEffect returns an entry as users see it.
@@ -42,11 +51,15 @@ func ViewEffect(e *journal.Effect) EffectRecord {
 		Name: e.Intent.Name, ID: e.Intent.ID, Key: e.Key, Path: e.Intent.Path, Run: e.Run, Step: e.Step,
 		Status: EffectStatus(e.Status), Attempts: e.Sends, Started: journal.Time(e.Started), Updated: journal.Time(e.Updated),
 		Checked: e.Checked, Resolved: e.Resolved, Undone: e.Undone, Idempotent: e.Intent.Idempotent,
+		Tool: e.Intent.Tool, Unclaimed: e.Unclaimed != 0 && e.MayStand(),
 	}
 	if e.Failure != nil {
-		r.Error = e.Failure.Message
+		r.Error, r.Class = e.Failure.Message, resilience.Class(e.Failure.Class)
 	}
-	if e.Intent.Shape != nil { // the bytes passed a checksum, and are only shown here
+	if e.TurnedAway {
+		r.Note = turnedAwayNote
+	}
+	if !e.Intent.IsNode() { // the bytes passed a checksum, and are only shown here
 		r.Input, _ = state.JSON(e.Intent.Input)
 		if e.Status == journal.EffectSucceeded {
 			r.Result, _ = state.JSON(e.Result)
@@ -66,6 +79,31 @@ type Question struct {
 	Asked   time.Time       `json:"asked"`
 	Expires time.Time       `json:"expires,omitzero"`
 	ForUser bool            `json:"for_user"` // the end user may answer it; else only an operator
+	// Fields holds the JSON Schemas that fields of the answer must fit too.
+	Fields map[string]json.RawMessage `json:"fields,omitempty"`
+}
+
+// CheckFields returns what is wrong with the fields of an answer that have a schema in
+// Fields. Such a field may be left out, and its values may be typed as text.
+func (q Question) CheckFields(answer json.RawMessage) error {
+	var fields map[string]json.RawMessage
+	if len(q.Fields) == 0 || json.Unmarshal(answer, &fields) != nil {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(q.Fields)) {
+		value := string(fields[name])
+		if value == "" || value == "null" {
+			continue
+		}
+		shape, err := schema.Parse(q.Fields[name])
+		if err == nil {
+			_, err = shape.AcceptTyped(value)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
 }
 
 // OpenQuestions returns the questions that a run is waiting on.
@@ -77,14 +115,14 @@ func OpenQuestions(t *journal.Thread) []Question {
 			continue
 		}
 		q := s.Question
-		schema, ok := schemas[string(q.Shape)]
+		shown, ok := schemas[string(q.Shape)]
 		if !ok {
-			schema, _ = state.Schema(q.Shape) // a question can be shown without one
-			schemas[string(q.Shape)] = schema
+			shown, _ = state.Schema(q.Shape) // a question can be shown without one
+			schemas[string(q.Shape)] = shown
 		}
 		open = append(open, Question{
-			ID: q.ID, Name: s.Name, Node: s.Node(), Path: s.Path(), Payload: bytes.Clone(q.Payload), Schema: schema,
-			Asked: journal.Time(q.At), Expires: journal.Time(q.Expires), ForUser: q.ForUser,
+			ID: q.ID, Name: s.Name, Node: s.Node(), Path: s.Path(), Payload: bytes.Clone(q.Payload), Schema: shown,
+			Asked: journal.Time(q.At), Expires: journal.Time(q.Expires), ForUser: q.ForUser, Fields: maps.Clone(q.Fields),
 		})
 	}
 	return open

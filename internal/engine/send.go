@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,11 +21,15 @@ func (w *Write) sendOnce(ctx context.Context, cleared bool) error {
 		}
 	}
 	report, err := w.allow(w.s, &w.Policy)
-	if err != nil && w.unsettled() {
-		return w.blocked(err)
-	} else if err != nil {
-		return err
+	if err != nil {
+		return w.withheld(err)
 	}
+	var before journal.EffectStatus
+	if w.doubtful() && !cleared {
+		before = w.entry.Status
+	}
+	done := w.d.session.Sending()
+	defer done()
 	if err := w.intend(ctx, cleared); err != nil {
 		report(errNoVerdict)
 		return err
@@ -37,7 +40,7 @@ func (w *Write) sendOnce(ctx context.Context, cleared bool) error {
 		w.changed(ctx, w.entry)
 	}
 	a, result, sendErr := w.transmit(ctx)
-	wait, err := w.conclude(ctx, result, sendErr)
+	wait, err := w.conclude(ctx, before, result, sendErr)
 
 	if w.d.session.Lost() != nil {
 		report(errNoVerdict)
@@ -59,12 +62,23 @@ func (w *Write) sendOnce(ctx context.Context, cleared bool) error {
 	return nil
 }
 
+// withheld is the error for a send that a breaker has stopped.
+func (w *Write) withheld(why error) error {
+	switch {
+	case !w.doubtful():
+		return why
+	case w.entry.Status == journal.EffectInDoubt:
+		return w.failure()
+	}
+	return w.blocked(why)
+}
+
 // intend records that a send is about to be made.
 func (w *Write) intend(ctx context.Context, cleared bool) error {
-	op := &journal.Send{At: Now(), Scope: w.s.ID, Key: w.key, Cleared: cleared}
+	op := &journal.Send{At: Now(), Scope: w.s.ID, Key: w.key, Cleared: cleared, Deadline: After(w.Timeout), Call: w.toolCall()}
 	if w.entry == nil {
 		op.Intent = &w.Intent
-		op.Intent.Path, op.Intent.Within = w.s.Path(), w.d.session.Thread().Within(w.s)
+		op.Intent.Path = w.s.Path()
 	}
 	err := w.edit(func(tx session.Tx) error {
 		if err := w.admit(ctx); err != nil {
@@ -72,10 +86,10 @@ func (w *Write) intend(ctx context.Context, cleared bool) error {
 		}
 		tx.Record(op)
 		w.d.tick(tx)
-		w.entry, w.missing = new(*tx.Effect(w.key)), time.Time{}
+		w.entry, w.head, w.missing = new(*tx.Effect(w.key)), tx.Head, time.Time{}
 		return nil
 	})
-	if err != nil && decide.AsHalt(err) == nil && w.unsettled() {
+	if err != nil && decide.AsHalt(err) == nil && w.doubtful() {
 		return w.later(ctx, Now())
 	}
 	return err
@@ -97,8 +111,8 @@ func (w *Write) transmit(ctx context.Context) (*attempt, []byte, error) {
 		defer cancel()
 	}
 
-	base, judge := resilience.TraceWrite(base)
-	input := w.entry.Intent.Input
+	base, judge := resilience.TraceWrite(base, w.Idempotent)
+	input, finding := w.entry.Intent.Input, w.finding()
 	a := w.start(base, w.s, w.entry.Sends, &w.Policy)
 	a.key, a.sending, a.timed = w.key, true, false
 	if w.d.listening {
@@ -108,7 +122,7 @@ func (w *Write) transmit(ctx context.Context) (*attempt, []byte, error) {
 	out := &stray{returned: make(chan struct{})}
 	result, err := supervise(a,
 		func(a *attempt) ([]byte, error) { return w.sendLeased(a, input) },
-		func(result []byte, err error) { w.strayReturned(ctx, out, result, err) })
+		func(result []byte, err error) { w.strayReturned(ctx, out, finding, result, err) })
 	w.flight.returned = time.Now()
 	if a.abandoned {
 		w.flight.stray, w.flight.strayFound = out, time.Now()
@@ -118,14 +132,29 @@ func (w *Write) transmit(ctx context.Context) (*attempt, []byte, error) {
 }
 
 // sendLeased calls Send if the intent is committed and the lease is still ours.
-func (w *Write) sendLeased(a *attempt, input []byte) ([]byte, error) {
+func (w *Write) sendLeased(a *attempt, input []byte) (result []byte, err error) {
 	if err := w.d.session.CheckLease(); err != nil {
 		return nil, resilience.Transient(resilience.NotApplied(fmt.Errorf("it was not sent: %w", err)))
 	}
 	if w.send != nil {
-		return w.send(a, input)
+		result, err = w.send(a, input)
+	} else {
+		result, err = w.Send(a, a.key, input)
 	}
-	return w.Send(a, a.key, input)
+	if lose, ok := a.Value(replyLossKey{}).(ReplyLoss); ok && err == nil {
+		err = lose(w.key, result)
+	}
+	return result, err
+}
+
+// ReplyLoss sees each send that succeeds, and returns the error to end it with, if any.
+type ReplyLoss func(key string, result []byte) error
+
+type replyLossKey struct{}
+
+// WithReplyLoss returns a context whose runs lose replies, for a test.
+func WithReplyLoss(ctx context.Context, lose ReplyLoss) context.Context {
+	return context.WithValue(ctx, replyLossKey{}, lose)
 }
 
 // limitAt names the timeout that set a deadline.
@@ -137,65 +166,4 @@ func (a *attempt) limitAt(deadline time.Time) *resilience.TimeoutError {
 		}
 	}
 	return limit
-}
-
-// conclude commits the outcome of a send, and returns the wait before the next.
-func (w *Write) conclude(ctx context.Context, result []byte, err error) (wait time.Duration, _ error) {
-	d, e := w.d, w.entry
-	op := &journal.Outcome{At: Now(), Key: w.key, Status: journal.EffectSucceeded, Result: result}
-	var retryable bool
-	if err != nil {
-		op.Status, op.Result = journal.EffectUnknown, nil
-		refused := resilience.IsNotApplied(err) && !errors.Is(err, decide.ErrOutcomeUnknown)
-		if refused && !e.Doubt {
-			op.Status = journal.EffectFailed
-		}
-		if refused {
-			retryable = w.retryable(err)
-		} else {
-			retryable = w.Idempotent || w.Check != nil && w.Settle > 0
-			ctx = noDeadline{ctx} // the wait is outside the node's timeout
-		}
-	}
-
-	// Not edit: even if the attempt has been given up, the ledger is the thread's.
-	d.session.With(func(tx session.Tx) {
-		if err != nil {
-			var final error
-			wait, final = d.planRetry(ctx, tx, &w.Policy, e.Tries, retryable, err)
-			if final == nil {
-				op.RetryAt = After(wait)
-			}
-			w.last = cmp.Or(final, err)
-			op.Failure = storeFailure(w.last, w.s.Node(), e.Sends)
-		}
-		tx.Record(op)
-		d.tick(tx)
-		w.entry = new(*tx.Effect(w.key))
-	})
-	return wait, d.flush()
-}
-
-// strayReturned keeps the success of an abandoned Send, if the driver is still there.
-func (w *Write) strayReturned(ctx context.Context, s *stray, result []byte, err error) {
-	d := w.d
-	var kept *journal.Effect
-	d.session.Await(func(tx session.Tx) bool {
-		e := tx.Effect(w.key)
-		if e.Status == journal.EffectPending && !tx.Ended() {
-			return false
-		}
-		// A node that ignored its deadline must not commit, even as an effect.
-		if err == nil && !w.AtMostOnce && e.Status == journal.EffectUnknown && !d.root.closed {
-			tx.Record(&journal.Outcome{At: Now(), Key: w.key, Status: journal.EffectSucceeded, Result: result})
-			kept = new(*e)
-		}
-		return true
-	})
-	if kept != nil && d.flush() == nil {
-		w.changed(ctx, kept)
-	}
-	s.at = time.Now()
-	close(s.returned)
-	time.AfterFunc(w.Settle, func() { strays.CompareAndDelete(w.key, s) })
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/belay-go/belay/internal/decide"
@@ -163,6 +164,7 @@ func (t *task[T]) fail(ctx context.Context, v verdict) error {
 			op.RetryAt = After(wait)
 		}
 		tx.Record(op)
+		tx.Record(decide.Afresh(tx.Thread, s)...)
 		return nil
 	})
 	if err == nil && final == nil {
@@ -199,8 +201,12 @@ func (a *attempt) judge(err error) verdict {
 		}
 		if v.halt != nil {
 			v.halt = decide.Refresh(tx.Thread, v.halt, Now())
+		} else if err == nil && len(s.Children) > 0 {
+			v.halt, v.err = a.mayFinish(tx)
+		} else if a.mismatch != nil && !errors.Is(err, decide.ErrMismatch) {
+			v.err = a.mismatch
 		}
-		if err == nil && s.Kind == journal.KindTry { // it runs again, so what it handled must last as its caller's would
+		if v.err == nil && s.Kind == journal.KindTry { // it runs again, so what it handled must last as its caller's would
 			a.parent.failed = append(a.parent.failed, a.failed...)
 		}
 		for _, e := range a.errors {
@@ -211,6 +217,25 @@ func (a *attempt) judge(err error) verdict {
 	})
 	v.halt = because(v.halt, err)
 	return v
+}
+
+// mayFinish returns what keeps a's success from being stored.
+func (a *attempt) mayFinish(tx session.Tx) (*decide.Halt, error) {
+	skipped := a.progress(nil).Skipped()
+	if err := cmp.Or(a.mismatch, decide.MayFinish(a.scope, skipped, Now())); err != nil {
+		return nil, err
+	}
+	// An effect that was undone has replayed, and this time its undo has not followed.
+	skippedUndo := !a.undoing && slices.ContainsFunc(skipped, func(c *journal.Scope) bool { return decide.IsUndo(tx.Thread, c) })
+	if !skippedUndo || a.parent.live(tx) != nil {
+		return nil, nil
+	}
+	ops := decide.Afresh(tx.Thread, a.scope)
+	if ops == nil {
+		return nil, nil
+	}
+	tx.Record(ops...)
+	return &decide.Halt{Again: Now()}, nil
 }
 
 // because returns h with the scene of the timeout that cut its effect, if err is one.

@@ -1,10 +1,8 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/journal"
@@ -24,16 +22,15 @@ func Undo(ctx context.Context, undoers map[string]Undoer) error {
 	var applied []journal.Effect
 	var doubt *decide.Halt
 	a.d.session.With(func(tx session.Tx) {
-		children := tx.Within(a.scope)
-		for _, e := range tx.Ledger {
+		a.undoing = true
+		for _, e := range decide.Undoable(tx.Thread, a.scope) {
 			switch {
-			case !tx.Run.Made(e) || undoers[e.Intent.Name] == nil || e.Intent.Shape == nil:
-			case children != nil && !slices.Contains(e.Intent.Within, children[0]):
+			case undoers[e.Intent.Name] == nil:
 			case e.Status == journal.EffectPending: // in a parallel branch
 				doubt = doubt.And(&decide.Halt{Again: After(timeoutGrace)})
 			case e.Unsettled():
 				doubt = doubt.And(unknownHalt(e, nil))
-			case e.Status == journal.EffectSucceeded && !e.Undone:
+			case e.Applied():
 				applied = append(applied, *e)
 			}
 		}
@@ -42,9 +39,7 @@ func Undo(ctx context.Context, undoers map[string]Undoer) error {
 	if doubt != nil {
 		return doubt
 	}
-
-	slices.SortStableFunc(applied, func(a, b journal.Effect) int { return cmp.Compare(a.Seq, b.Seq) })
-	for _, e := range slices.Backward(applied) {
+	for _, e := range applied {
 		w, err := undoers[e.Intent.Name](&e)
 		if err == nil {
 			_, err = w.Do(ctx)

@@ -41,7 +41,7 @@ func (f *frame[S]) visit(v *journal.Scope, alone bool) (out outcome, err error) 
 	out.next, err = f.route(n, edit)
 	if err != nil {
 		if !saved { // so that only the router runs again
-			err = cmp.Or(f.a.save(&journal.Result{Scope: v.ID, Delta: out.delta}), err)
+			err = cmp.Or(f.a.finish(v, &journal.Result{Scope: v.ID, Delta: out.delta}), err)
 		}
 		return out, f.blame(v, 0, err)
 	}
@@ -52,7 +52,15 @@ func (f *frame[S]) visit(v *journal.Scope, alone bool) (out outcome, err error) 
 }
 
 func (f *frame[S]) saveVisit(v *journal.Scope, out outcome, alone bool) error {
-	err := f.a.save(&journal.Result{Scope: v.ID, Delta: out.delta, Routed: true, Next: out.next, Failure: out.failure})
+	release := decide.GoOn
+	if out.failure != nil {
+		release = decide.Abandon
+	}
+	err := f.a.commit(func(tx session.Tx) error {
+		tx.Record(release(tx.Thread, v, Now())...)
+		tx.Record(&journal.Result{Scope: v.ID, Delta: out.delta, Routed: true, Next: out.next, Failure: out.failure})
+		return nil
+	})
 	if err == nil && f.a.d.listening && !alone {
 		f.finished(v, out)
 	}
@@ -74,7 +82,7 @@ func (f *frame[S]) edit(v *journal.Scope, n *Node[S]) (edited[S], error) {
 	}
 	once := &Policy{Retry: resilience.Retry{Attempts: 1}}
 	return attempts(f.a, f.a, v, once, func(a *attempt) (edited[S], error) {
-		w := &Write{Intent: journal.Intent{Name: v.Name}, Policy: n.Policy}
+		w := &Write{Intent: journal.Intent{Name: v.Name}, Policy: n.Policy, Compound: true}
 		w.Formerly = append([]string{n.Name}, n.Formerly...)
 		w.send = func(a *attempt, _ []byte) ([]byte, error) {
 			e, err := run(a)

@@ -14,10 +14,7 @@ import (
 	"github.com/belay-go/belay/resilience"
 )
 
-const (
-	defaultEffectTimeout = 30 * time.Second
-	defaultKeyLifetime   = 24 * time.Hour
-)
+const defaultEffectTimeout = 30 * time.Second
 
 // Write is the job of making one effect: an Effect, an undo or an AtMostOnce node,
 // with its values as bytes.
@@ -30,12 +27,15 @@ type Write struct {
 	Settle    time.Duration
 	PerThread bool
 	KeepFirst bool
+	Compound  bool
 
 	call
 	send    func(a *attempt, input []byte) ([]byte, error) // in place of Send, for a node
+	serving *serving
 	key     string
 	flight  *flight
 	entry   *journal.Effect // a copy of the ledger's, or nil if a first send is to come
+	head    int64           // the checkpoint that its last send was made from
 	last    error           // of the last send in this process
 	missing time.Time       // when the latest check began, if it found nothing
 }
@@ -43,8 +43,12 @@ type Write struct {
 // Do returns the effect's result.
 func (w *Write) Do(ctx context.Context) (result []byte, err error) {
 	w.Timeout = cmp.Or(w.Timeout, defaultEffectTimeout)
-	w.Lifetime = cmp.Or(w.Lifetime, defaultKeyLifetime)
-	w.call, err = begin(ctx, journal.KindEffect, journal.EffectName(w.Name, w.ID))
+	w.Lifetime = cmp.Or(w.Lifetime, decide.KeyLifetime)
+	var formerly []string
+	for _, name := range w.Formerly {
+		formerly = append(formerly, journal.EffectName(name, w.ID))
+	}
+	w.call, err = begin(ctx, journal.KindEffect, journal.EffectName(w.Name, w.ID), formerly...)
 	if err != nil {
 		return nil, err
 	}
@@ -56,6 +60,8 @@ func (w *Write) Do(ctx context.Context) (result []byte, err error) {
 	defer cancel(nil)
 	defer context.AfterFunc(w.attempt, func() { cancel(context.Cause(w.attempt)) })()
 
+	w.serving = w.served(ctx)
+	w.Tool = w.serving != nil && w.serving.attempt == w.attempt
 	if err := w.acquire(ctx); err != nil {
 		return nil, w.leave(err)
 	}
@@ -65,19 +71,6 @@ func (w *Write) Do(ctx context.Context) (result []byte, err error) {
 	}
 	// The result may be another call's, and not yet durable.
 	return w.entry.Result, w.leave(w.save())
-}
-
-// identify finds the effect's key.
-func (w *Write) identify(tx session.Tx) error {
-	id := decide.Identify(tx.Thread, decide.Write{Intent: w.Intent, Scope: w.s, Formerly: w.Formerly, PerThread: w.PerThread, Node: w.AtMostOnce}, w.reached)
-	if e := id.Obstacle; e != nil {
-		return unknownHalt(e, fmt.Errorf("%w; until it is settled, no new %q starts on this thread", replay(e.Failure), w.Name))
-	}
-	w.key = id.Key
-	if id.Adopt {
-		tx.Record(&journal.Link{Scope: w.s.ID, Key: w.key})
-	}
-	return nil
 }
 
 // load copies the ledger's entry, and makes the call stand for it.
@@ -91,7 +84,7 @@ func (w *Write) load(tx session.Tx) error {
 	if stored.Status == journal.EffectFailed && (differ || w.s.Effect == "") {
 		return nil // nothing was applied, so this is a new request
 	}
-	if w.s.Effect == "" {
+	if w.s.Effect == "" { // a parallel call has sent it meanwhile
 		if err := w.live(tx); err != nil {
 			return err
 		}
@@ -105,16 +98,19 @@ func (w *Write) load(tx session.Tx) error {
 	return nil
 }
 
+func (w *Write) remedies() decide.Remedies {
+	return decide.Remedies{
+		MaxAttempts: w.Retry.MaxAttempts(), Idempotent: w.Idempotent, Lifetime: w.Lifetime,
+		Check: w.Check != nil, Settle: w.Settle, Timeout: w.Timeout,
+	}
+}
+
 func (w *Write) next(context.Context) (action decide.Action, err error) {
 	w.d.session.With(func(tx session.Tx) { err = w.load(tx) })
 	if err != nil {
 		return action, err
 	}
-	remedies := decide.Remedies{
-		MaxAttempts: w.Retry.MaxAttempts(), Idempotent: w.Idempotent, Lifetime: w.Lifetime,
-		Check: w.Check != nil, Settle: w.Settle, Timeout: w.Timeout,
-	}
-	action = decide.NextSend(w.entry, remedies, w.flight.sightings(w.d.began, w.missing), w.place())
+	action = decide.NextSend(w.entry, w.remedies(), w.flight.sightings(w.d.began, w.missing), w.place())
 	switch {
 	case action.Do == decide.Fail:
 		return action, w.failure()
@@ -128,17 +124,22 @@ func (w *Write) next(context.Context) (action decide.Action, err error) {
 
 func (w *Write) perform(ctx context.Context, action decide.Action) error {
 	switch {
-	case w.unsettled() && ctx.Err() != nil:
+	case w.doubtful() && ctx.Err() != nil:
 		return w.later(ctx, Now())
 	case action.Do == decide.Check:
 		return w.checkOnce(ctx)
+	case action.Do == decide.Clear:
+		failure := *w.entry.Failure
+		failure.NotApplied = true
+		return w.settleAs(ctx, &journal.Outcome{Status: journal.EffectFailed, Failure: &failure})
 	case action.Do == decide.Settle:
 		return w.awaitSettling(ctx, action.Until)
 	}
 	return w.sendOnce(ctx, action.Cleared)
 }
 
-func (w *Write) unsettled() bool { return w.entry != nil && w.entry.Unsettled() }
+// doubtful reports whether an earlier send may have landed.
+func (w *Write) doubtful() bool { return w.entry != nil && w.entry.Doubt }
 
 // awaitSettling waits until a time, or until the Send that is astray returns.
 func (w *Write) awaitSettling(ctx context.Context, at int64) error {
@@ -168,6 +169,9 @@ func (w *Write) later(ctx context.Context, at int64) error {
 func (w *Write) failure() error {
 	if w.last != nil {
 		return w.last
+	}
+	if w.entry.Status == journal.EffectPending {
+		return doubtOf(w.entry)
 	}
 	return replay(w.entry.Failure)
 }

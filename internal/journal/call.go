@@ -35,7 +35,7 @@ func (op *Finish) apply(t *Thread) error {
 }
 
 func (t *Thread) finish(s *Scope, value []byte) {
-	t.clear(s, true)
+	t.clear(s)
 	s.Done, s.Value, s.Paused, s.Final, s.Failure = true, value, false, false, nil
 	progress(s)
 }
@@ -83,7 +83,7 @@ func (t *Thread) retry(s *Scope) {
 		if c.Kept && (!c.Returned || c.Marked) || c.Final && c.Failure.Spent {
 			continue
 		}
-		if e := t.effects[c.Effect]; c.Final || e != nil && e.Status == EffectFailed && !e.Failure.Spent {
+		if e := t.Effect(c.Effect); c.Final || e != nil && e.Status == EffectFailed && !e.Failure.Spent {
 			t.reset(c)
 		}
 		t.retry(c)
@@ -163,8 +163,11 @@ func (op *Answer) apply(t *Thread) error {
 	}
 	s.Question.Expired = op.Expired
 	t.finish(s, op.Value)
-	rouse(s)
+	unpause(s)
 	mark(s)
+	for c := s; c.Parent != nil && c.Decided == ""; c = c.Parent {
+		c.Decided = s.Name
+	}
 	return nil
 }
 

@@ -1,7 +1,5 @@
 package journal
 
-import "slices"
-
 // EffectStatus is what is known of an effect.
 type EffectStatus string
 
@@ -11,19 +9,24 @@ const (
 	EffectSucceeded EffectStatus = "succeeded"
 	EffectFailed    EffectStatus = "failed"
 	EffectUnknown   EffectStatus = "unknown"
+	EffectInDoubt   EffectStatus = "in_doubt"
 )
 
 // Intent describes an effect before it is first sent.
 type Intent struct {
-	Name       string   `cbor:"1,keyasint"`
-	ID         string   `cbor:"2,keyasint,omitempty"`
-	Path       string   `cbor:"3,keyasint,omitempty"`
-	Input      []byte   `cbor:"4,keyasint,omitempty"`
-	Shape      []byte   `cbor:"5,keyasint,omitempty"` // of the result; nil when the effect is a whole node
-	Undoes     string   `cbor:"6,keyasint,omitempty"` // the key of another effect
-	Idempotent bool     `cbor:"7,keyasint,omitempty"`
-	Within     []string `cbor:"8,keyasint,omitempty"` // the keys of the child graphs around it, innermost first
+	Name       string `cbor:"1,keyasint"`
+	ID         string `cbor:"2,keyasint,omitempty"`
+	Path       string `cbor:"3,keyasint,omitempty"`
+	Input      []byte `cbor:"4,keyasint,omitempty"`
+	Shape      []byte `cbor:"5,keyasint,omitempty"` // of the result; nil when the effect is a whole node
+	Undoes     string `cbor:"6,keyasint,omitempty"` // the key of another effect
+	Idempotent bool   `cbor:"7,keyasint,omitempty"`
+	Tool       bool   `cbor:"9,keyasint,omitempty"` // it is a whole tool call, not a part of one
+	intent1
 }
+
+// IsNode reports whether the effect is an AtMostOnce node.
+func (i *Intent) IsNode() bool { return i.Shape == nil }
 
 // Effect is an entry of the ledger.
 type Effect struct {
@@ -44,64 +47,41 @@ type Effect struct {
 	Checked  bool         `cbor:"15,keyasint,omitempty"`
 	Resolved bool         `cbor:"16,keyasint,omitempty"`
 	Undone   bool         `cbor:"17,keyasint,omitempty"`
-	Orphan   bool         `cbor:"18,keyasint,omitempty"` // its visit ended while it was unsettled
-	Adopted  bool         `cbor:"19,keyasint,omitempty"` // a later visit's call now stands for the orphan
+	Deadline int64        `cbor:"20,keyasint,omitempty"` // until when a driver that may be alive may be sending it
+	Order    int          `cbor:"21,keyasint,omitempty"` // the thread's Writes as of its outcome
+
+	// Whose it is. See claim.go.
+	Made       int    `cbor:"22,keyasint,omitempty"` // the turn that sent it
+	Turn       int    `cbor:"23,keyasint,omitempty"` // the last turn that held it
+	Unclaimed  int64  `cbor:"24,keyasint,omitempty"` // since when no work holds it, or 0
+	Inherited  bool   `cbor:"25,keyasint,omitempty"` // it was released while it was unsettled
+	Late       int64  `cbor:"26,keyasint,omitempty"` // the record that then found it applied
+	Calls      []Call `cbor:"27,keyasint,omitempty"` // the tool call that made it, then those that were told of it
+	TurnedAway bool   `cbor:"28,keyasint,omitempty"` // a call was, because this is in doubt
+	effect1
 }
 
-// Unsettled reports whether the effect may or may not have landed.
+// Unsettled reports whether the effect is being sent, or its outcome is unknown.
 func (e *Effect) Unsettled() bool { return e.Status == EffectPending || e.Status == EffectUnknown }
 
+// Applied reports whether the effect has landed, and stands.
+func (e *Effect) Applied() bool { return e.Status == EffectSucceeded && !e.Undone }
+
+// MayStand reports whether the effect is applied, or may be.
+func (e *Effect) MayStand() bool { return e.Status != EffectFailed && !e.Undone }
+
 // Effect returns the ledger's entry for key, or nil.
-func (t *Thread) Effect(key string) *Effect { return t.effects[key] }
-
-// Orphans returns the unsettled effects of this name from earlier visits.
-func (t *Thread) Orphans(name string) []*Effect { return t.orphans[name] }
-
-func (t *Thread) orphan(e *Effect) {
-	if e.Adopted = false; !e.Orphan {
-		e.Orphan = true
-		t.index(e)
-	}
-}
-
-func (t *Thread) index(e *Effect) {
-	if t.effects == nil {
-		t.effects, t.orphans = map[string]*Effect{}, map[string][]*Effect{}
-	}
-	t.effects[e.Key] = e
-	if e.Orphan {
-		t.orphans[e.Intent.Name] = append(t.orphans[e.Intent.Name], e)
-	}
-}
-
-// Link makes a call stand for an effect that is already in the ledger.
-type Link struct {
-	Scope int64  `cbor:"1,keyasint"`
-	Key   string `cbor:"2,keyasint"`
-}
-
-func (*Link) code() code { return codeLink }
-
-func (op *Link) apply(t *Thread) error {
-	s, err := t.scope(op.Scope)
-	if err != nil {
-		return err
-	}
-	if e := t.effects[op.Key]; e != nil && e.Unsettled() { // this run takes it over
-		e.Run, e.Step, e.Seq, e.Adopted = t.Run.Number, t.Root.Frame.Step+1, t.Seq, e.Orphan
-	}
-	s.Effect = op.Key
-	mark(s)
-	return nil
-}
+func (t *Thread) Effect(key string) *Effect { return t.index.byKey[key] }
 
 // Send is the intent to send an effect, once.
 type Send struct {
-	At      int64   `cbor:"1,keyasint"`
-	Scope   int64   `cbor:"2,keyasint"`
-	Key     string  `cbor:"3,keyasint"`
-	Intent  *Intent `cbor:"4,keyasint,omitempty"` // on a call's first send, or with a new input
-	Cleared bool    `cbor:"5,keyasint,omitempty"` // a check showed that no earlier send landed
+	At       int64   `cbor:"1,keyasint"`
+	Scope    int64   `cbor:"2,keyasint"`
+	Key      string  `cbor:"3,keyasint"`
+	Intent   *Intent `cbor:"4,keyasint,omitempty"` // on a call's first send, or with a new input
+	Cleared  bool    `cbor:"5,keyasint,omitempty"` // a check showed that no earlier send landed
+	Deadline int64   `cbor:"6,keyasint,omitempty"`
+	Call     *Call   `cbor:"7,keyasint,omitempty"` // that it is made for
 }
 
 func (*Send) code() code { return codeSend }
@@ -111,21 +91,25 @@ func (op *Send) apply(t *Thread) error {
 	if err != nil {
 		return err
 	}
-	e := t.effects[op.Key]
+	e := t.Effect(op.Key)
 	if e == nil {
 		e = &Effect{Key: op.Key}
 		t.Ledger = append(t.Ledger, e)
-		t.index(e)
+		t.index.add(e)
 	}
+	e.Doubt = e.Doubt && !op.Cleared
+	if !e.Doubt { // the receiver has not seen the key, so the effect starts here, as this call's own
+		e.Started, e.Made, e.Inherited = op.At, t.Run.Turn, false
+		if op.Call != nil && !e.MadeBy(op.Call.ID) {
+			e.Calls = nil
+		}
+	}
+	t.claim(e, op.Call)
 	if op.Intent != nil {
 		e.Intent, e.Tries = *op.Intent, 0
 	}
-	e.Doubt = e.Doubt && !op.Cleared
-	if !e.Doubt { // the receiver has not seen the key, so its lifetime starts here
-		e.Started = op.At
-	}
 	e.Run, e.Step, e.Seq, e.Updated = t.Run.Number, t.Root.Frame.Step+1, t.Seq, op.At
-	e.Status, e.RetryAt, e.Resolved = EffectPending, 0, false
+	e.Status, e.RetryAt, e.Resolved, e.Deadline = EffectPending, 0, false, op.Deadline
 	e.Sends++
 	e.Tries++
 	s.Effect = op.Key
@@ -148,29 +132,38 @@ type Outcome struct {
 func (*Outcome) code() code { return codeOutcome }
 
 func (op *Outcome) apply(t *Thread) error {
-	e := t.effects[op.Key]
+	e := t.Effect(op.Key)
 	if e == nil || op.Status != EffectSucceeded && op.Failure == nil {
 		return damaged("it has a wrong outcome for effect %q", op.Key)
 	}
 	e.Status, e.Result, e.Failure, e.RetryAt, e.Updated = op.Status, op.Result, op.Failure, op.RetryAt, op.At
-	e.Checked, e.Resolved, e.Doubt = op.Checked, op.Resolved, op.Status == EffectUnknown
+	e.Checked, e.Resolved, e.Deadline, e.TurnedAway = op.Checked, op.Resolved, 0, false
+	e.Doubt = op.Status == EffectUnknown || op.Status == EffectInDoubt
 	if op.Resolved {
 		e.Tries = 0
 	}
 	if op.RetryAt != 0 {
 		t.Run.Retries++
 	}
-	if undone := t.effects[e.Intent.Undoes]; undone != nil && op.Status == EffectSucceeded {
+	switch op.Status {
+	case EffectSucceeded:
+		t.applied(e)
+	case EffectFailed:
+		e.Inherited = false
+	}
+	e.Order = t.Writes
+	return nil
+}
+
+func (t *Thread) applied(e *Effect) {
+	t.Writes++
+	if e.Inherited {
+		e.Late = t.Seq
+	}
+	if undone := t.Effect(e.Intent.Undoes); undone != nil {
 		undone.Undone = true
 	}
-	if name := e.Intent.Name; e.Orphan && !e.Unsettled() {
-		e.Orphan, e.Adopted = false, false
-		t.orphans[name] = slices.DeleteFunc(t.orphans[name], func(o *Effect) bool { return o == e })
+	for _, visit := range t.Root.Children {
+		visit.Crashes = 0
 	}
-	if op.Status == EffectSucceeded {
-		for _, visit := range t.Root.Children {
-			visit.Crashes = 0
-		}
-	}
-	return nil
 }

@@ -13,11 +13,11 @@ import (
 	"github.com/belay-go/belay/checkpoint"
 )
 
-// A record is a version byte, a CRC-32C, and a CBOR sequence of pairs: an
-// operation's code, then its fields. The checksum is seeded with the record's
+// A record is a version byte, a CRC-32C, and a sequence of pairs: a byte for an
+// operation's code, then its fields in CBOR. The checksum is seeded with the record's
 // number, so a record is valid only in its own place.
 const (
-	Version    = 1
+	Version    = 2
 	encrypted  = 0xff // in the version's place, starts what checkpoint.Encrypt has sealed
 	headerSize = 5
 )
@@ -31,8 +31,7 @@ type Op interface {
 	apply(t *Thread) error
 }
 
-// code names an operation in stored records. Codes are below 24, so that each is
-// one byte of CBOR, and are never reused.
+// code names an operation in stored records. Codes are never reused.
 type code byte
 
 const (
@@ -59,6 +58,9 @@ const (
 	codeSend
 	codeOutcome
 	codeShelve
+	codeRelease
+	codeTell
+	codeReopen
 )
 
 func (c code) new() Op {
@@ -109,6 +111,12 @@ func (c code) new() Op {
 		return new(Outcome)
 	case codeShelve:
 		return new(Shelve)
+	case codeRelease:
+		return new(Release)
+	case codeTell:
+		return new(Tell)
+	case codeReopen:
+		return new(Reopen)
 	}
 	return nil
 }
@@ -178,8 +186,11 @@ func (d *Draft) Seal(seq int64) []byte {
 	return data
 }
 
+// checksum covers the version too, so that a record cannot pass for one of an
+// earlier format.
 func checksum(seq int64, data []byte) uint32 {
-	return crc32.Update(uint32(seq), castagnoli, data[headerSize:])
+	seed := uint32(seq) + uint32(data[0]-1)<<24
+	return crc32.Update(seed, castagnoli, data[headerSize:])
 }
 
 // Decode checks a record and returns its operations.
@@ -191,7 +202,7 @@ func Decode(r checkpoint.Record) ([]Op, error) {
 		return nil, fmt.Errorf("%w: its format is %d, and this program reads up to %d", checkpoint.ErrTooNew, data[0], Version)
 	case len(data) <= headerSize:
 		return nil, damaged("it is cut short")
-	case data[0] != Version || binary.BigEndian.Uint32(data[1:]) != checksum(r.Seq, data):
+	case data[0] == 0 || binary.BigEndian.Uint32(data[1:]) != checksum(r.Seq, data):
 		return nil, damaged("its checksum is wrong")
 	}
 	var ops []Op
@@ -208,6 +219,9 @@ func Decode(r checkpoint.Record) ([]Op, error) {
 	}
 	return ops, nil
 }
+
+// Format returns the version of a record that Decode has accepted.
+func Format(r checkpoint.Record) int { return int(r.Data[0]) }
 
 // StartsLog reports whether a fold can start at r.
 func StartsLog(r checkpoint.Record) bool {

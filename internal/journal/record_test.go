@@ -85,7 +85,7 @@ func TestSnapshotAtAnyPointStandsForWhatCameBefore(t *testing.T) {
 			if i >= cut {
 				require.NoError(t, resumed.Fold(r))
 				require.Equal(t, snapshotOf(t, whole), snapshotOf(t, resumed))
-				require.Len(t, resumed.Orphans("refund"), len(whole.Orphans("refund")))
+				require.Len(t, resumed.Inherited(), len(whole.Inherited()))
 			}
 		}
 	}

@@ -30,11 +30,13 @@ func (op *Begin) apply(t *Thread) error {
 		t.Edges = op.Edges
 	}
 	t.label(op.Labels)
-	r := Run{Request: op.Request, Limits: op.Limits}
-	if t.Status != Done || t.Run.Dropped {
-		r.Since = t.Run.First()
+	t.newRun(Run{Request: op.Request, Limits: op.Limits})
+	if op.Request != "" {
+		if t.Inputs == nil {
+			t.Inputs = map[string]int64{}
+		}
+		t.Inputs[op.Request] = t.Seq
 	}
-	t.newRun(r)
 	t.Root.Frame.Step = 0
 	t.Root.Frame.change(op.Delta)
 	return t.advance(t.Root, op.Plan, op.At)
@@ -65,7 +67,9 @@ func (t *Thread) newRun(r Run) {
 		t.Requests[t.Run.Request] = ended
 	}
 	t.abandon(t.Root)
+	t.Root.Holds = nil
 	r.Number, r.Begun = t.Run.Number+1, t.Seq
+	r.Turn = cmp.Or(r.Turn, r.Number)
 	t.Run = r
 	t.drive()
 }
@@ -96,7 +100,7 @@ func (op *Drive) apply(t *Thread) error {
 	for s := range t.Root.All() {
 		if op.Pass && s.Frame != nil && s.Frame.Hold {
 			s.Frame.Hold = false
-			rouse(s)
+			unpause(s)
 		}
 		if op.Rouse {
 			s.Paused = false
@@ -111,7 +115,7 @@ func (t *Thread) grant(s *Scope, built bool) {
 	t.reset(s)
 	s.Crashes = 0
 	for _, c := range slices.Backward(s.Children) {
-		e := t.effects[c.Effect]
+		e := t.Effect(c.Effect)
 		nowhere := len(c.Children) == 0 && (c.Final || c.Kind == KindTry || e != nil && e.Status == EffectFailed) && c.Frame == nil
 		if !c.Kept || c.Returned || !built {
 			t.grant(c, built && !c.Returned)
@@ -124,13 +128,18 @@ func (t *Thread) reset(s *Scope) {
 	if !s.Routed {
 		s.Failures, s.Failure, s.Final, s.RetryAt = 0, nil, false, 0
 	}
+	if s.Kept { // it is to go on after all
+		for _, e := range t.Held(s) {
+			t.claim(e, nil)
+		}
+	}
 	s.Kept, s.Returned = false, false
-	if e := t.effects[s.Effect]; e != nil {
+	if e := t.Effect(s.Effect); e != nil {
 		e.Tries, e.RetryAt = 0, 0
 	}
 }
 
-func rouse(s *Scope) {
+func unpause(s *Scope) {
 	for ; s != nil; s = s.Parent {
 		s.Paused = false
 	}
@@ -160,7 +169,8 @@ func (op *Stop) apply(t *Thread) error {
 
 // Crash says that the driver before left without a Stop.
 type Crash struct {
-	At int64 `cbor:"1,keyasint"`
+	At   int64 `cbor:"1,keyasint"`
+	Gone bool  `cbor:"2,keyasint,omitempty"` // it is certain to be sending nothing
 }
 
 func (*Crash) code() code { return codeCrash }
@@ -176,7 +186,7 @@ func (op *Crash) apply(t *Thread) error {
 	// the change follows any edit or migration of the state.
 	for v := range t.Root.All() {
 		if v.Kind == KindVisit && len(v.Children) == 1 {
-			if e := t.effects[v.Children[0].Effect]; e != nil && e.Intent.Shape == nil && e.Status == EffectSucceeded {
+			if e := t.Effect(v.Children[0].Effect); e != nil && e.Intent.IsNode() && e.Status == EffectSucceeded {
 				t.finish(v, e.Result)
 			}
 		}
@@ -184,7 +194,10 @@ func (op *Crash) apply(t *Thread) error {
 	for _, e := range t.Ledger {
 		if e.Status == EffectPending {
 			e.Status, e.Doubt, e.Updated = EffectUnknown, true, op.At
-			e.Failure = &Failure{Message: "the driver died while sending it"}
+			e.Failure = &Failure{Message: "its driver was lost while sending it", Coded: true}
+			if op.Gone {
+				e.Deadline = 0
+			}
 		}
 	}
 	return nil
@@ -229,33 +242,50 @@ func (op *Edit) apply(t *Thread) error {
 
 // Fork starts a run from an earlier checkpoint, Prev. It is a checkpoint.
 type Fork struct {
-	At       int64     `cbor:"1,keyasint"`
-	Prev     int64     `cbor:"2,keyasint"`
-	Base     []byte    `cbor:"3,keyasint,omitempty"` // with Whole
-	Delta    []byte    `cbor:"4,keyasint,omitempty"` // else, how the state differs from the newest
-	Plan     Plan      `cbor:"5,keyasint"`
-	Step     int       `cbor:"6,keyasint,omitempty"`
-	Visited  []string  `cbor:"7,keyasint,omitempty"`
-	Request  string    `cbor:"8,keyasint,omitempty"`
-	Limits   Limits    `cbor:"9,keyasint,omitempty"`
-	Whole    bool      `cbor:"10,keyasint,omitempty"` // Base is the state, even if it is empty
-	Inherits []Stretch `cbor:"11,keyasint,omitempty"`
-	Since    int       `cbor:"12,keyasint,omitempty"`
-	Dropped  bool      `cbor:"13,keyasint,omitempty"`
+	At       int64    `cbor:"1,keyasint"`
+	Prev     int64    `cbor:"2,keyasint"`
+	Base     []byte   `cbor:"3,keyasint,omitempty"` // with Whole
+	Delta    []byte   `cbor:"4,keyasint,omitempty"` // else, how the state differs from the newest
+	Plan     Plan     `cbor:"5,keyasint"`
+	Step     int      `cbor:"6,keyasint,omitempty"`
+	Visited  []string `cbor:"7,keyasint,omitempty"`
+	Request  string   `cbor:"8,keyasint,omitempty"`
+	Limits   Limits   `cbor:"9,keyasint,omitempty"`
+	Whole    bool     `cbor:"10,keyasint,omitempty"` // Base is the state, even if it is empty
+	Turn     int      `cbor:"14,keyasint,omitempty"` // that it continues, if it does
+	Repeats  bool     `cbor:"15,keyasint,omitempty"`
+	Holds    []string `cbor:"16,keyasint,omitempty"` // the effects that it takes as its own past
+	Releases []string `cbor:"17,keyasint,omitempty"` // those that are unclaimed from here, held or not
+	run1
 }
 
 func (*Fork) code() code { return codeFork }
 
 func (op *Fork) apply(t *Thread) error {
-	t.newRun(Run{
-		Request: op.Request, Limits: op.Limits, Visited: slices.Clip(op.Visited), Inherits: op.Inherits, Since: op.Since, Dropped: op.Dropped,
-	})
+	held, heldErr := t.effectsOf(op.Holds)
+	released, releasedErr := t.effectsOf(op.Releases)
+	if err := cmp.Or(heldErr, releasedErr); err != nil {
+		return err
+	}
+	t.newRun(Run{Request: op.Request, Limits: op.Limits, Visited: slices.Clip(op.Visited), Turn: op.Turn, Repeats: op.Repeats})
+	t.Root.Holds = slices.Clip(op.Holds)
+	if op.Turn != 0 {
+		for _, e := range held {
+			t.claim(e, nil)
+		}
+	}
+	t.release(released, op.At)
+
 	t.Root.Frame.Step = op.Step
 	if op.Whole {
 		t.Root.Frame.reset(op.Base)
 	}
 	t.Root.Frame.change(op.Delta)
-	return t.advance(t.Root, op.Plan, op.At)
+	err := t.advance(t.Root, op.Plan, op.At)
+	for _, v := range t.Root.Children {
+		v.Planned = op.Prev
+	}
+	return err
 }
 
 // Spend adds to one of the run's counters.

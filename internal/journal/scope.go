@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"encoding/json"
 	"iter"
 	"slices"
 	"strconv"
@@ -53,12 +54,15 @@ type Scope struct {
 
 	Marked   bool      `cbor:"17,keyasint,omitempty"` // it has had an effect or an answer
 	Effect   string    `cbor:"18,keyasint,omitempty"` // its key in the ledger
+	Holds    []string  `cbor:"26,keyasint,omitempty"` // the keys of other effects that it holds
+	Decided  string    `cbor:"27,keyasint,omitempty"` // the id of a question, at or below it, that was answered or has expired
 	Question *Question `cbor:"19,keyasint,omitempty"`
 	Frame    *Frame    `cbor:"20,keyasint,omitempty"`
 
-	Cause  *Failure `cbor:"21,keyasint,omitempty"` // what led to a visit of a fallback node
-	Routed bool     `cbor:"22,keyasint,omitempty"`
-	Next   []string `cbor:"23,keyasint,omitempty"`
+	Cause   *Failure `cbor:"21,keyasint,omitempty"` // what led to a visit of a fallback node
+	Planned int64    `cbor:"28,keyasint,omitempty"` // the record that decided on a visit
+	Routed  bool     `cbor:"22,keyasint,omitempty"`
+	Next    []string `cbor:"23,keyasint,omitempty"`
 
 	Parent   *Scope   `cbor:"-"`
 	Children []*Scope `cbor:"-"` // in the order they began
@@ -104,13 +108,14 @@ type Trigger struct {
 
 // Question is what an Ask scope asked.
 type Question struct {
-	ID      string `cbor:"1,keyasint"`
-	Payload []byte `cbor:"2,keyasint,omitempty"` // JSON
-	Shape   []byte `cbor:"3,keyasint,omitempty"` // of the answer
-	At      int64  `cbor:"4,keyasint"`
-	Expires int64  `cbor:"5,keyasint,omitempty"`
-	Expired bool   `cbor:"6,keyasint,omitempty"`
-	ForUser bool   `cbor:"7,keyasint,omitempty"`
+	ID      string                     `cbor:"1,keyasint"`
+	Payload []byte                     `cbor:"2,keyasint,omitempty"` // JSON
+	Shape   []byte                     `cbor:"3,keyasint,omitempty"` // of the answer
+	At      int64                      `cbor:"4,keyasint"`
+	Expires int64                      `cbor:"5,keyasint,omitempty"`
+	Expired bool                       `cbor:"6,keyasint,omitempty"`
+	ForUser bool                       `cbor:"7,keyasint,omitempty"`
+	Fields  map[string]json.RawMessage `cbor:"8,keyasint,omitempty"` // JSON Schemas that fields of the answer must fit
 }
 
 // Overdue reports whether the time for an answer has passed.
@@ -215,15 +220,8 @@ func (t *Thread) ScopeKey(s *Scope) string {
 	return t.Key(append(parts, strconv.Itoa(t.Run.Number))...)
 }
 
-// Within returns the keys of the child graphs around s, innermost first.
-func (t *Thread) Within(s *Scope) (keys []string) {
-	for ; s.Parent != nil; s = s.Parent {
-		if s.Kind == KindCall {
-			keys = append(keys, t.ScopeKey(s))
-		}
-	}
-	return keys
-}
+// Scope returns the scope with this ID, or nil.
+func (t *Thread) Scope(id int64) *Scope { return t.scopes[id] }
 
 func (t *Thread) scope(id int64) (*Scope, error) {
 	if s := t.scopes[id]; s != nil {
@@ -253,21 +251,12 @@ func (t *Thread) nextID() int64 {
 	return t.LastID
 }
 
-// clear forgets what is below s, which has succeeded or not. Its unsettled effects
-// stay, as orphans.
-func (t *Thread) clear(s *Scope, succeeded bool) {
-	succeeded = succeeded && !slices.ContainsFunc(s.Children, func(c *Scope) bool { return c.Final })
+// clear forgets what is below s, which takes over what that held.
+func (t *Thread) clear(s *Scope) {
 	for _, c := range s.Children {
-		// A child graph's own record of its effects goes with it. At its end it has no visits.
-		if c.Frame != nil && (!succeeded || len(c.Children) > 0) && len(t.Ledger) > 0 {
-			last := t.Ledger[len(t.Ledger)-1]
-			t.Run.Dropped = t.Run.Dropped || t.Run.Since != 0 || last.Run == t.Run.Number && last.Step > t.Root.Frame.Step
-		}
-		t.clear(c, succeeded)
+		t.clear(c)
+		t.passUp(c)
 		delete(t.scopes, c.ID)
-		if e := t.effects[c.Effect]; e != nil && e.Unsettled() {
-			t.orphan(e)
-		}
 	}
 	s.Children, s.named = nil, nil
 }
@@ -292,7 +281,7 @@ func (t *Thread) abandon(s *Scope) {
 	if extra := len(t.Salvage) - MaxSalvage; extra > 0 {
 		t.Salvage = slices.Clone(t.Salvage[extra:])
 	}
-	t.clear(s, false)
+	t.clear(s)
 }
 
 // progress notes that work under s was saved, so a crash that follows is not the

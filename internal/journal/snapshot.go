@@ -31,10 +31,10 @@ func (op *Snapshot) apply(t *Thread) error {
 		}
 	}
 	for _, e := range t.Ledger {
-		if e == nil || (e.Status == EffectFailed || e.Status == EffectUnknown) && e.Failure == nil {
+		if e == nil || (e.Status != EffectPending && e.Status != EffectSucceeded) && e.Failure == nil {
 			return damaged("its snapshot has a broken effect")
 		}
-		t.index(e)
+		t.index.add(e)
 	}
 	return nil
 }

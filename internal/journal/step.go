@@ -39,7 +39,7 @@ func (op *Step) apply(t *Thread) error {
 	if s == t.Root {
 		t.Run.Visited = append(t.Run.Visited, op.Ran...)
 	}
-	t.clear(s, true)
+	t.clear(s)
 	progress(s)
 	s.Frame.Step = op.Number
 	s.Frame.change(op.Delta)
@@ -60,7 +60,7 @@ func (t *Thread) advance(s *Scope, p Plan, at int64) error {
 		t.Head, t.HeadAt = t.Seq, at
 	}
 	for _, tr := range p.Next {
-		visit := &Scope{ID: t.nextID(), Kind: KindVisit, Name: tr.Node, Index: s.Frame.Step + 1, Cause: tr.Cause}
+		visit := &Scope{ID: t.nextID(), Kind: KindVisit, Name: tr.Node, Index: s.Frame.Step + 1, Cause: tr.Cause, Planned: t.Seq}
 		if err := t.attach(s, visit); err != nil {
 			return err
 		}

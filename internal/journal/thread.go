@@ -1,11 +1,9 @@
 package journal
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
@@ -28,17 +26,18 @@ type Thread struct {
 	Ledger   []*Effect          `cbor:"13,keyasint,omitempty"`
 	Requests map[string]Request `cbor:"14,keyasint,omitempty"` // of the runs before this one
 	Salvage  []Salvage          `cbor:"15,keyasint,omitempty"`
+	Inputs   map[string]int64   `cbor:"16,keyasint,omitempty"` // by request id, the record that has its input
+	Writes   int                `cbor:"17,keyasint,omitempty"` // how many effects have succeeded
 
 	// Root holds the top graph's frame. Its children are the current visits.
 	Root *Scope `cbor:"-"`
 	// Seq is the record whose operations are being applied, or the last one.
 	Seq int64 `cbor:"-"`
 
-	scopes  map[int64]*Scope
-	effects map[string]*Effect
-	orphans map[string][]*Effect // by name: effects that outlived their visit unsettled
-	replay  int                  // the cost of loading the thread, in bytes
-	size    int                  // of a snapshot, when last measured
+	scopes map[int64]*Scope
+	index  index
+	replay int // the cost of loading the thread, in bytes
+	size   int // of a snapshot, when last measured
 }
 
 // Status is where a thread's run stands.
@@ -70,23 +69,9 @@ type Run struct {
 	Overtime bool             `cbor:"8,keyasint,omitempty"` // the budget was restarted for a fallback
 	Spent    map[string]int64 `cbor:"9,keyasint,omitempty"`
 	End      int64            `cbor:"10,keyasint,omitempty"` // its last checkpoint, once it has finished
-	Inherits []Stretch        `cbor:"11,keyasint,omitempty"` // what a fork takes as its own past
-	Since    int              `cbor:"12,keyasint,omitempty"` // the first of the runs that it carries on: given up just before it, or forked
-	Dropped  bool             `cbor:"13,keyasint,omitempty"` // it gave up a child graph that may have made an effect, or met one carried over
-}
-
-// First returns the number of the first run that r carries on, or else its own.
-func (r *Run) First() int { return cmp.Or(r.Since, r.Number) }
-
-// Stretch is the first steps of a run.
-type Stretch struct {
-	_          struct{} `cbor:",toarray"`
-	Run, Steps int
-}
-
-// Made reports whether e is of this run, or of the past that it inherits.
-func (r *Run) Made(e *Effect) bool {
-	return e.Run == r.Number || slices.ContainsFunc(r.Inherits, func(s Stretch) bool { return e.Run == s.Run && e.Step <= s.Steps })
+	Turn     int              `cbor:"14,keyasint,omitempty"` // its number, or that of the run which a fork continues
+	Repeats  bool             `cbor:"15,keyasint,omitempty"` // it takes over no effect of another turn
+	run1
 }
 
 // Limits say where a run's caller wants it to stop.
@@ -119,6 +104,8 @@ type Failure struct {
 	Causes     []string `cbor:"5,keyasint,omitempty"` // the messages of the errors it wraps
 	Spent      bool     `cbor:"6,keyasint,omitempty"`
 	NotApplied bool     `cbor:"7,keyasint,omitempty"`
+	Codes      []string `cbor:"8,keyasint,omitempty"` // of Belay's own errors that it wraps
+	Coded      bool     `cbor:"9,keyasint,omitempty"` // else it is of format 1, where Causes has those too
 }
 
 // New returns the thread of an empty log.
@@ -152,8 +139,12 @@ func (t *Thread) Fold(r checkpoint.Record) error {
 		return err
 	}
 	t.Seq = r.Seq
+	apply := t.Apply
+	if Format(r) == 1 {
+		apply = t.apply1
+	}
 	for _, op := range ops {
-		if err := op.apply(t); err != nil {
+		if err := apply(op); err != nil {
 			return err
 		}
 	}

@@ -41,9 +41,10 @@ func TestImportsFollowTheLayers(t *testing.T) {
 	front := append([]string{"node", "observe"}, core...)
 	programs := append([]string{"server", "temporal"}, front...)
 	belowEngine := []string{"checkpoint", "resilience", "internal/decide", "internal/session", "internal/journal", "internal/plan", "internal/state"}
+	leaves := []string{"internal/redact", "internal/msgid", "internal/sentinel", "internal/schema"} // which anyone may import
 	may := map[string][]string{
 		"examples": programs, "cmd": programs,
-		"server": front, "temporal": core, "observe": front, "node": core,
+		"server": front, "temporal": core, "observe": front, "node": append([]string{"internal/state"}, core...),
 		"graph":              append([]string{"internal/dispatch", "internal/engine"}, belowEngine...),
 		"internal/dispatch":  {"checkpoint", "resilience", "internal/session"},
 		"internal/engine":    belowEngine,
@@ -58,7 +59,7 @@ func TestImportsFollowTheLayers(t *testing.T) {
 	for line := range strings.Lines(run(t, root, nil, "go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")) {
 		fields := strings.Fields(line)
 		for _, imported := range fields[1:] {
-			if from, to := layer(fields[0]), layer(imported); strings.HasPrefix(imported, module) && from != to && to != "internal/redact" && to != "internal/msgid" {
+			if from, to := layer(fields[0]), layer(imported); strings.HasPrefix(imported, module) && from != to && !slices.Contains(leaves, to) {
 				assert.Contains(t, may[from], to, "%s imports %s", fields[0], imported)
 			}
 		}

@@ -25,7 +25,7 @@ func NewLease(thread string) checkpoint.Lease {
 
 // Claim takes a thread's lease, and keeps it until Close. Call Open next.
 func Claim(ctx context.Context, store checkpoint.Store, thread string, ttl time.Duration, create bool) (*Session, checkpoint.Thread, error) {
-	s := &Session{store: store, lease: NewLease(thread), ttl: ttl}
+	s := &Session{caller: ctx, store: store, lease: NewLease(thread), ttl: ttl}
 	s.changed.L, s.flushed.L = &s.mu, &s.mu
 	var row checkpoint.Thread
 	err := Retry().Do(ctx, func(ctx context.Context) (err error) {
@@ -82,13 +82,24 @@ func (s *Session) renew() {
 	}
 }
 
-// expire stops new work when the lease has run out unrenewed. The outcomes of
-// sends may still be written, for one more lease, if no one has taken over.
+// expire stops new work when the lease has run out unrenewed. What is recorded may
+// still be written, for one more lease or as Sending says, if no one has taken over.
 func (s *Session) expire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.released && s.checkLease() != nil {
-		s.lapse = time.AfterFunc(s.ttl, s.endIO)
+		s.lapse = time.AfterFunc(s.ttl, s.giveUp)
+	}
+}
+
+// giveUp ends a call to the store that hangs.
+func (s *Session) giveUp() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.released && s.patient(s.expires) {
+		s.lapse.Reset(s.ttl)
+	} else {
+		s.endIO()
 	}
 }
 

@@ -15,6 +15,7 @@ type Session struct {
 	store  checkpoint.Store
 	lease  checkpoint.Lease
 	ttl    time.Duration
+	caller context.Context
 	io     context.Context // for the store: outlives the caller's, but not the lease for long
 	endIO  context.CancelFunc
 	thread *journal.Thread
@@ -35,6 +36,7 @@ type Session struct {
 	ended    bool      // nothing more may be recorded
 	fault    error     // why nothing more can be written
 	released bool
+	sending  int // effects whose outcomes are not yet durable
 }
 
 // Open gives a claimed session its thread, which is the fold of all of row's records.

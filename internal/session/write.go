@@ -103,11 +103,27 @@ func (s *Session) summarise() *checkpoint.Summary {
 	if t.Status == journal.Running {
 		sum.Wake = s.dueFrom
 	}
-	if t.Status.Finished() && len(t.Labels) < checkpoint.MaxLabels && slices.ContainsFunc(t.Ledger, (*journal.Effect).Unsettled) {
+	needsPerson := func(e *journal.Effect) bool { return e.TurnedAway || e.Unsettled() && t.Status.Finished() }
+	if len(t.Labels) < checkpoint.MaxLabels && slices.ContainsFunc(t.Ledger, needsPerson) {
 		sum.Labels = map[string]string{"effects": "unknown"} // or nothing would lead a person to it
 		maps.Copy(sum.Labels, t.Labels)
 	}
 	return sum
+}
+
+// maxOutage is how long a session waits for its store, for an effect's sake.
+const maxOutage = 15 * time.Minute
+
+// Sending says that an effect is under way, until done is called. Anything else that
+// is not stored can be done again, but its outcome is known only here. So meanwhile
+// the session waits out an outage of the store, unless its caller leaves.
+func (s *Session) Sending() (done func()) {
+	s.With(func(Tx) { s.sending++ })
+	return func() { s.With(func(Tx) { s.sending-- }) }
+}
+
+func (s *Session) patient(since time.Time) bool {
+	return s.sending > 0 && s.caller.Err() == nil && time.Since(since) < maxOutage
 }
 
 // append repeats a failed write, never the work behind it, for as long as a lease.
@@ -119,7 +135,9 @@ func (s *Session) append(w checkpoint.Write) error {
 	began := time.Now()
 	for n := 1; Passing(err) && s.io.Err() == nil; n++ {
 		wait := Retry().Wait(n, err)
-		if time.Since(began)+wait > s.ttl {
+		var patient bool
+		s.With(func(Tx) { patient = s.patient(began) })
+		if time.Since(began)+wait > s.ttl && !patient {
 			break
 		}
 		time.Sleep(wait)

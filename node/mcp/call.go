@@ -32,7 +32,7 @@ func (l *link) call(ctx context.Context, name string, args json.RawMessage) (str
 	}
 	accepted, last := x.outcome()
 	wire, _ := errors.AsType[*jsonrpc.Error](err)
-	if wire != nil && (wire.Code == jsonrpc.CodeInvalidParams || wire.Code == jsonrpc.CodeMethodNotFound) {
+	if wire != nil && (wire.Code == jsonrpc.CodeInvalidParams || wire.Code == jsonrpc.CodeMethodNotFound || wire.Code == sdk.CodeURLElicitationRequired) {
 		return "", resilience.Refused(errors.New(l.cfg.redact(wire.Message)))
 	}
 
