@@ -1,0 +1,269 @@
+package promisetest
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/belay-go/belay/llm"
+)
+
+// A breach is a broken promise.
+type breach struct{ promise, detail string }
+
+// The promises.
+const (
+	paidTwice   = "paid twice"
+	lost        = "lost"
+	overruled   = "paid against a decision"
+	misreported = "misreported"
+	outOfOrder  = "out of order"
+	stuck       = "stuck"
+)
+
+// An oracle judges a game from the bank's books and from what the model read.
+type oracle struct {
+	*world
+	breaches []breach
+}
+
+func judge(w *world, conversation []llm.Message) []breach {
+	o := &oracle{world: w}
+	payments := filter(w.payments, func(p *request) bool { return p.call != nil })
+	slices.SortStableFunc(payments, func(a, b *request) int { return a.sent - b.sent })
+	for i, p := range payments {
+		if !p.byHand {
+			o.judgeRepeat(p, payments[:i])
+			o.judgeDecision(p)
+		}
+	}
+	for i := range len(w.calls) {
+		c := w.calls[fmt.Sprintf("call-%d", i+1)]
+		for _, r := range c.results {
+			if !c.delegates {
+				o.judgeReport(c, r)
+				o.judgeLoss(c, r)
+			}
+		}
+	}
+	o.judgeOrder()
+	o.judgeFees(len(w.payments)-len(payments), conversation)
+	return o.breaches
+}
+
+func (o *oracle) breach(promise, format string, args ...any) {
+	o.breaches = append(o.breaches, breach{promise, fmt.Sprintf(format, args...)})
+}
+
+// judgeRepeat holds that no payment is made twice, unless the model read how the first
+// ended and then deliberately asked again.
+func (o *oracle) judgeRepeat(p *request, before []*request) {
+	c := p.call
+	var equal *request
+	for _, first := range before {
+		switch {
+		case first.Invoice != p.Invoice || first.leg != p.leg:
+		case first.order == p.order || first.call == c:
+			equal = first
+		case first.call.root().reply == c.root().reply: // they differ by a person's edit
+		case !o.knew(c, first):
+			o.breach(paidTwice, "%s reworded %s and was paid, though the model had not read how that ended", c.id, first.call.id)
+		}
+	}
+	switch {
+	case equal == nil:
+	case equal.call == c:
+		o.breach(paidTwice, "%s was paid as %s and as %s", c.id, equal.receipt, p.receipt)
+	case c.confirms != nil && c.confirms.ended >= equal.sent:
+	case o.closed(c, equal):
+	default:
+		o.breach(paidTwice, "%s blindly repeated %s and was paid", c.id, equal.call.id)
+	}
+}
+
+// knew reports whether the model had read how p ended, when it asked for c.
+func (o *oracle) knew(c *call, p *request) bool {
+	return slices.ContainsFunc(c.read, func(r result) bool {
+		about := o.calls[r.Call]
+		switch {
+		case r.names(p):
+			return true
+		case about.ended < p.sent || about.Invoice != p.Invoice:
+			return false
+		case r.has("interrupted") || about.delegates: // an error that the tool itself returned has no later news
+			return r.warns() && o.toolAnswered(p)
+		}
+		return r.warns() || r.has("Already done")
+	})
+}
+
+func (o *oracle) toolAnswered(p *request) bool {
+	return p.effect == "" && slices.ContainsFunc(o.requests, func(r *request) bool {
+		return r.key == p.key && slices.Contains([]string{plainError, tooMany, refusal}, r.fault.how)
+	})
+}
+
+// closed reports whether a turn that was told of p had been finished, when the model asked
+// for c. An equal call is then the user's new request.
+func (o *oracle) closed(c *call, p *request) bool {
+	return slices.ContainsFunc(c.read, func(r result) bool {
+		about := o.calls[r.Call]
+		done := r.has("Already done") && about.paying() == p.order && about.ended >= p.sent
+		return r.closed && !r.has("Cancelled") && (r.has(p.receipt) || done)
+	})
+}
+
+// paying returns c's order as a person left it.
+func (c *call) paying() order {
+	o := c.order
+	if c.ruling != nil && c.ruling.amount != 0 {
+		o.Amount = c.ruling.amount
+	}
+	return o
+}
+
+// judgeDecision holds that a person's decision binds its call, and the equal ones of its
+// turn that no one was asked about.
+func (o *oracle) judgeDecision(p *request) {
+	binds := func(r *ruling) bool { return r != nil && r.at < p.sent && (r.voided == 0 || r.voided >= p.sent) }
+	if own := p.call.ruling; own != nil && own.voided == 0 || binds(own) {
+		if binds(own) && own.amount != p.Amount {
+			o.breach(overruled, "%s was allowed $%d, and paid $%d", p.call.id, own.amount, p.Amount)
+		}
+		return
+	}
+	for _, other := range o.calls {
+		if other.turn == p.call.turn && other.order == p.order && binds(other.ruling) && other.ruling.amount != p.Amount && other.ruling.at <= p.call.began {
+			o.breach(overruled, "%s was allowed $%d, and the equal %s paid $%d unasked", other.id, other.ruling.amount, p.call.id, p.Amount)
+		}
+	}
+}
+
+var receiptPattern = regexp.MustCompile(`receipt-\d+`)
+
+// judgeReport holds that no payment is reported that was not made, and none denied that was.
+func (o *oracle) judgeReport(c *call, r result) {
+	for _, receipt := range receiptPattern.FindAllString(r.Text, -1) {
+		ours := func(p *request) bool { return p.receipt == receipt && (p.Invoice == c.Invoice || r.has("Not run")) }
+		if !slices.ContainsFunc(o.payments, ours) {
+			o.breach(misreported, "%s was given %s, which is not for its invoice", c.id, receipt)
+		}
+	}
+	if !r.IsError || r.has("Already done") {
+		for leg := range o.invoices[c.Invoice].tool.writes {
+			made := func(p *request) bool { return p.Invoice == c.Invoice && p.Memo == c.Memo && p.leg == leg }
+			if !slices.ContainsFunc(o.payments, made) {
+				o.breach(misreported, "%s was reported done, and its write %d was never made", c.id, leg+1)
+			}
+		}
+		return
+	}
+	for _, p := range o.payments {
+		if p.call == c && !r.warns() && !r.names(p) && !o.rerun(c, r) {
+			o.breach(misreported, "%s was reported as not made, and %s was paid for it", c.id, p.receipt)
+		}
+	}
+}
+
+// rerun reports whether c has had a later result than r, as it can after a fork.
+func (*oracle) rerun(c *call, r result) bool { return r != c.results[len(c.results)-1] }
+
+// judgeLoss holds that a call is passed off as done, or turned away, only with cause.
+func (o *oracle) judgeLoss(c *call, r result) {
+	if c.began == 0 || o.rerun(c, r) { // it shared the result of the call before it
+		return
+	}
+	if slices.ContainsFunc(o.requests, func(q *request) bool { return q.call == c }) {
+		return
+	}
+	equal := filter(o.payments, func(p *request) bool { return p.order == c.paying() && p.sent <= c.ended })
+	if len(equal) == 0 || r.IsError && !r.has("Already done") {
+		return
+	}
+	last := equal[len(equal)-1]
+	switch {
+	case r.has("Since then"): // it waited on another's write, and is told how that ended
+	case !r.IsError && !r.has("Already done"):
+		o.breach(lost, "%s was given %s as if it were new", c.id, last.receipt)
+	case !r.IsError && last.call.turn != c.turn:
+		o.breach(lost, "%s was passed off as done, though the user had spoken since %s", c.id, last.receipt)
+	case !r.IsError && o.writtenBetween(last, c):
+		o.breach(lost, "%s was passed off as done, though another write had succeeded since %s", c.id, last.receipt)
+	case c.confirms != nil && last.sent <= c.confirms.began && c.confirms.paying() == c.paying() && o.saidDone(c.confirms):
+		o.breach(lost, "%s confirmed a repeat, and was not sent", c.id)
+	case o.closedForGood(c, last):
+		o.breach(lost, "%s was turned away for %s, which a finished turn had taken", c.id, last.receipt)
+	}
+}
+
+func (*oracle) saidDone(c *call) bool {
+	return slices.ContainsFunc(c.results, func(r result) bool { return r.has("Already done") })
+}
+
+// closedForGood is closed, where no later call has been told of p or given up beside it.
+func (o *oracle) closedForGood(c *call, p *request) bool {
+	givenUp := slices.ContainsFunc(c.read, func(r result) bool {
+		about := o.calls[r.Call]
+		return about.delegates && r.IsError && about.Invoice == p.Invoice && about.ended >= p.sent
+	})
+	return o.closed(c, p) && !givenUp
+}
+
+// writtenBetween reports whether another call succeeded after p's had ended, and before c began.
+func (o *oracle) writtenBetween(p *request, c *call) bool {
+	return slices.ContainsFunc(o.payments, func(other *request) bool {
+		between := other.call != nil && other.sent > p.call.ended && other.call.ended <= c.began
+		plain := p.fault == noFault && slices.ContainsFunc(p.call.results, func(r result) bool { return !r.IsError && !r.has("Since then") })
+		return between && plain && slices.ContainsFunc(other.call.results, func(r result) bool { return !r.IsError && !r.has("Since then") })
+	})
+}
+
+// judgeOrder holds that one reply's writes reach the bank in its order, except for those
+// that waited for a person.
+func (o *oracle) judgeOrder() {
+	for i, first := range o.requests {
+		for _, second := range o.requests[i+1:] {
+			a, b := first.call, second.call
+			if a != nil && b != nil && a.reply == b.reply && a.position > b.position && a.ruling == nil && b.ruling == nil && !o.forked(first, second) {
+				o.breach(outOfOrder, "%s reached the bank before %s", a.id, b.id)
+			}
+		}
+	}
+}
+
+func (o *oracle) forked(first, second *request) bool {
+	return slices.ContainsFunc(o.forks, func(at int) bool { return first.sent <= at && at < second.sent })
+}
+
+// judgeFees holds that each finished turn has paid one fee: an abandoned turn's is taken
+// over, once.
+func (o *oracle) judgeFees(fees int, conversation []llm.Message) {
+	finished := 1
+	for _, m := range conversation {
+		if m.Role == llm.RoleUser && strings.Contains(m.Content, `"Thanks":true`) {
+			finished++
+		}
+	}
+	switch {
+	case o.fee && fees > finished:
+		o.breach(paidTwice, "%d finished turns paid %d fees", finished, fees)
+	case o.fee && fees < finished:
+		o.breach(lost, "%d finished turns paid %d fees", finished, fees)
+	}
+}
+
+func (r result) has(text string) bool { return strings.Contains(r.Text, text) }
+
+// warns reports whether r, in its latest news, says that its call may have been applied.
+func (r result) warns() bool {
+	news := strings.Split(r.Text, "Since then it has been settled")
+	latest := news[len(news)-1]
+	return strings.Contains(latest, "may have taken effect") || strings.Contains(latest, "may have done part")
+}
+
+// names reports whether r says that p was made: by its receipt, its effect or its arguments.
+func (r result) names(p *request) bool {
+	arguments := fmt.Sprintf(`{"amount":%d,"invoice":%d,"memo":%q}`, p.Amount, p.Invoice, p.Memo)
+	return r.has(p.receipt) || r.has(arguments) || p.effect != "" && r.has(p.effect)
+}

@@ -1,0 +1,58 @@
+package promisetest
+
+import (
+	"flag"
+	"strings"
+	"testing"
+	"testing/synctest"
+)
+
+var (
+	seeds    = flag.Uint64("seeds", 600, "how many games to play")
+	oneSeed  = flag.Uint64("seed", 0, "play only this game, and tell its story")
+	failures = flag.Int("failures", 1, "stop after this many failed games")
+)
+
+func TestWritesKeepThePromise(t *testing.T) {
+	first, last := uint64(1), *seeds
+	if *oneSeed != 0 {
+		first, last = *oneSeed, *oneSeed
+	}
+	var failed int
+	for seed := first; seed <= last && failed < *failures; seed++ {
+		story, breaches := playSeed(t, seed)
+		if len(breaches) > 0 {
+			failed++
+			t.Errorf("seed %d: %s: %s\n%s", seed, breaches[0].promise, breaches[0].detail, strings.Join(story, "\n"))
+		} else if *oneSeed != 0 {
+			t.Log(strings.Join(story, "\n"))
+		}
+	}
+}
+
+// playSeed plays a game. If that fails, it returns the shortest beginning of it that fails too.
+func playSeed(t *testing.T, seed uint64) (story []string, breaches []breach) {
+	story, breaches = playGame(t, seed, maxWildMoves)
+	for moves := 0; len(breaches) > 0 && moves < maxWildMoves; moves++ {
+		if shorter, found := playGame(t, seed, moves); len(found) > 0 {
+			return shorter, found
+		}
+	}
+	return story, breaches
+}
+
+func playGame(t *testing.T, seed uint64, wildMoves int) (story []string, breaches []breach) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(seed)
+		conversation, err := play(t.Context(), w, wildMoves)
+		w.Lock()
+		defer w.Unlock()
+		if err != nil {
+			breaches = []breach{{stuck, err.Error()}}
+		} else {
+			breaches = judge(w, conversation)
+		}
+		story = w.story
+	})
+	return story, breaches
+}
