@@ -93,25 +93,34 @@ func successor(t *journal.Thread, w *Write, now int64) *journal.Effect {
 	if w.IsNode() { // it has no input by which to know it again
 		return nil
 	}
+	var equals []journal.Answered
+	if w.Call != nil {
+		equals = w.Call.equals(t)
+	}
+	takes := func(e *journal.Effect) bool { return mayTake(t, w, e, now) && !outdated(e, equals) }
 	for _, name := range w.names() {
 		for _, e := range t.Unclaimed(name, w.ID, w.Input) {
-			if bytes.Equal(e.Intent.Input, w.Input) && mayTake(t, w, e, now) {
+			if bytes.Equal(e.Intent.Input, w.Input) && takes(e) {
 				return e
 			}
 		}
 	}
-	if w.Call == nil {
-		return nil
-	}
 	// Within an equal call, the id may differ, and so may the form of a tool's arguments.
-	for _, earlier := range w.Call.equals(t) {
+	for _, earlier := range equals {
 		e := earlier.Effect
 		same := w.Tool && e.Intent.Tool || bytes.Equal(e.Intent.Input, w.Input)
-		if same && slices.Contains(w.names(), e.Intent.Name) && mayTake(t, w, e, now) {
+		if same && slices.Contains(w.names(), e.Intent.Name) && takes(e) {
 			return e
 		}
 	}
 	return nil
+}
+
+// outdated reports whether e is of one of these equal calls, which was then made anew on
+// purpose. Only the latest stands for the next.
+func outdated(e *journal.Effect, equals []journal.Answered) bool {
+	ofEqual := slices.ContainsFunc(equals, func(a journal.Answered) bool { return a.Effect == e })
+	return ofEqual && e.Applied() && !e.Serves(equals[len(equals)-1].Call.ID)
 }
 
 func mayTake(t *journal.Thread, w *Write, e *journal.Effect, now int64) bool {
