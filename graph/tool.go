@@ -43,6 +43,8 @@ const (
 	// RepeatOvertaken follows a write of the same name, which was unknown when the model
 	// asked and has turned out to be applied.
 	RepeatOvertaken = decide.Overtaken
+	// RepeatUnderway follows an equal call that has made some of its own effects, and is paused.
+	RepeatUnderway = decide.Underway
 )
 
 // Serve runs fn for a tool call, and counts the effects within it as that call's. If the

@@ -29,6 +29,7 @@ const (
 	textAlreadyDone = "Already done in this turn, and not repeated."
 	textStale       = "Already done earlier, and not repeated. Things may have changed since."
 	textHeld        = "Not run: an equal call failed earlier in a way that may have taken effect, and a person must check that first."
+	textUnderway    = "Not run: an equal call is still under way."
 	textOvertaken   = "Not run: an earlier call, whose outcome was unknown when you made this one, has turned out to have taken effect. " +
 		"Make this call again only if it is for something else."
 	textConfirm = ` If it really must happen once more, call ` + ConfirmTool + ` with {"code":%q}.`
@@ -49,6 +50,8 @@ func (t *Tool) explainRepeat(c toolCall, args arguments, served graph.Served, ra
 		e.Outcome, e.Result, detail = ToolHeld, textHeld, " Its error was: "+clip(last.Error, maxErrorBytes)
 	case served.Repeat == graph.RepeatOvertaken:
 		e.Outcome, e.Result, detail = ToolHeld, textOvertaken, " It was: "+listApplied(served.Earlier)+"."+resultOf(last)
+	case served.Repeat == graph.RepeatUnderway:
+		e.Outcome, e.Result = ToolHeld, textUnderway
 	case served.Stale:
 		e.Result, detail = textStale, t.earlierResult(c, args, last, ran)
 	default:

@@ -44,6 +44,7 @@ const (
 	Done      RepeatKind = "done"
 	Doubtful  RepeatKind = "doubtful"
 	Overtaken RepeatKind = "overtaken"
+	Underway  RepeatKind = "underway"
 )
 
 // Repeat is what a tool call is told in place of running. The zero value lets it run.
@@ -65,9 +66,14 @@ func Precedent(t *journal.Thread, c *Call, now int64) (_ Repeat, unsettled *jour
 	}
 	latest := equals[len(equals)-1]
 	e := latest.Effect
+	open := openParts(t, latest.Call.ID)
 	switch {
+	case slices.ContainsFunc(open, func(part *journal.Effect) bool { return part.Serves(c.ID) }): // c is taking it over
+		return Repeat{}, nil
 	case e.Unsettled() && e.Unclaimed == 0:
 		return Repeat{}, e
+	case len(open) > 0:
+		return Repeat{Kind: Underway, Effects: open}, nil
 	case e.Unsettled() || e.Serves(c.Confirms) || disowned(t, e):
 		return Repeat{}, nil
 	case e.Status == journal.EffectInDoubt && alive(e, KeyLifetime, now):
@@ -80,6 +86,17 @@ func Precedent(t *journal.Thread, c *Call, now int64) (_ Repeat, unsettled *jour
 		return done(t, applied(t.Serving(latest.Call.ID))), nil
 	}
 	return Repeat{}, nil
+}
+
+// openParts returns those of a call's own effects that are in the hands of a call that has
+// yet to return. They do not show that the tool's work is whole.
+func openParts(t *journal.Thread, call string) (parts []*journal.Effect) {
+	for _, e := range t.Serving(call) {
+		if !e.Intent.Tool && e.MayStand() && e.Unclaimed == 0 && t.InUse(e) {
+			parts = append(parts, e)
+		}
+	}
+	return parts
 }
 
 // Begun reports whether the call with this ID has made an effect that may stand.

@@ -100,6 +100,9 @@ func Serve(ctx context.Context, c decide.Call, confirms string, fn func(context.
 		if len(a.scope.Children) == 0 {
 			s.repeat, _ = decide.Precedent(tx.Thread, &s.Call, Now())
 		}
+		if s.repeat.Kind == decide.Underway { // it may have ended by the time that this call has its turn
+			s.repeat = decide.Repeat{}
+		}
 		turnedAway = s.repeat.Kind != ""
 	})
 	if !turnedAway {
@@ -139,8 +142,9 @@ func Serve(ctx context.Context, c decide.Call, confirms string, fn func(context.
 
 func (s *serving) tell() *journal.Tell {
 	op := &journal.Tell{Scope: s.attempt.scope.ID, Call: s.Call.Call, Keys: journal.Keys(s.repeat.Effects)}
-	if s.repeat.Kind == decide.Overtaken { // those effects are not what it asked for
+	if s.repeat.Kind == decide.Overtaken || s.repeat.Kind == decide.Underway { // those effects do not answer it
 		op.Call.Digests = nil
+		op.Aside = slices.ContainsFunc(s.repeat.Effects, func(e *journal.Effect) bool { return !e.Intent.Tool })
 	}
 	return op
 }

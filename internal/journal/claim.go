@@ -42,6 +42,16 @@ func (t *Thread) Held(s *Scope) []*Effect {
 	return held
 }
 
+// InUse reports whether e stands for a call whose caller has yet to finish.
+func (t *Thread) InUse(e *Effect) bool {
+	for s := range t.Root.All() {
+		if s.Effect == e.Key {
+			return true
+		}
+	}
+	return false
+}
+
 // own returns the effect that s stands for, unless that stayed an earlier turn's.
 func (t *Thread) own(s *Scope) *Effect {
 	if e := t.Effect(s.Effect); e != nil && e.Turn == t.Run.Turn {
@@ -155,6 +165,7 @@ type Tell struct {
 	Scope int64    `cbor:"1,keyasint"`
 	Call  Call     `cbor:"2,keyasint"`
 	Keys  []string `cbor:"3,keyasint"`
+	Aside bool     `cbor:"4,keyasint,omitempty"` // they may be only parts of a call, and stay whose they are
 }
 
 func (*Tell) code() code { return codeTell }
@@ -166,10 +177,13 @@ func (op *Tell) apply(t *Thread) error {
 	}
 	effects, err := t.effectsOf(op.Keys)
 	for _, e := range effects {
-		if e.Status == EffectInDoubt {
+		switch {
+		case e.Status == EffectInDoubt:
 			e.TurnedAway = true
 			t.serve(e, &op.Call)
-		} else {
+		case op.Aside:
+			t.serve(e, &op.Call)
+		default:
 			t.claim(e, &op.Call)
 			s.Holds = append(s.Holds, e.Key)
 		}
