@@ -49,7 +49,7 @@ func (t *Tool) explainRepeat(c toolCall, args arguments, served graph.Served, ra
 	case served.Repeat == graph.RepeatInDoubt:
 		e.Outcome, e.Result, detail = ToolHeld, textHeld, " Its error was: "+clip(last.Error, maxErrorBytes)
 	case served.Repeat == graph.RepeatOvertaken:
-		e.Outcome, e.Result, detail = ToolHeld, textOvertaken, " It was: "+listApplied(served.Earlier)+"."+resultOf(last)
+		e.Outcome, e.Result, detail = ToolHeld, textOvertaken, " It was: "+listApplied(served.Earlier)+"."+resultOf(last)+tookEffect(served.Within)
 	case served.Repeat == graph.RepeatUnderway:
 		e.Outcome, e.Result = ToolHeld, textUnderway
 	case served.Stale:

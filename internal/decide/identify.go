@@ -82,9 +82,10 @@ func Identify(t *journal.Thread, w *Write, own string, now int64) Identity {
 	return Identity{Key: own}
 }
 
-// akin reports whether e has w's name, or is a call of the same tool through its backup.
+// akin reports whether e has w's name, or is any write of the same tool or its backup. So
+// a tool of several writes is held before its first.
 func akin(e *journal.Effect, w *Write) bool {
-	sameTool := w.Tool && e.Intent.Tool && len(e.Calls) > 0 && w.Call.isTo(e.Calls[0].Tool)
+	sameTool := w.Call != nil && len(e.Calls) > 0 && w.Call.isTo(e.Calls[0].Tool)
 	return sameTool || slices.Contains(w.names(), e.Intent.Name)
 }
 
