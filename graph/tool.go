@@ -28,7 +28,8 @@ type ToolCall struct {
 
 type (
 	// Served is how a ToolCall stands. Its fields are Repeat, Stale, the effects made Within
-	// it, and the Earlier ones that it was told of or took over.
+	// it, and the Earlier ones that it was told of or took over. Within Serve, Recall also
+	// sets Questioned, if Ask was called directly within an equal call of this turn.
 	Served = engine.Served
 	// Repeat is why a ToolCall gets earlier effects in place of a new result.
 	Repeat = decide.RepeatKind

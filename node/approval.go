@@ -84,7 +84,8 @@ func NeedsApprovalWhen[In any](when func(context.Context, In) (bool, error), opt
 
 // askIfNeeded puts a call to a person, if it needs that, and returns the pause.
 func (t *Tool) askIfNeeded(ctx context.Context, c toolCall, args arguments) (err error) {
-	needed := t.overruled(c, args)
+	// Asking again does not get round a person, even if the rule has changed since.
+	needed := t.mayWrite() && graph.Recall(ctx, "").Questioned || t.overruled(c, args)
 	if !needed && t.approval != nil {
 		needed, err = t.approval.needed(ctx, args.json)
 	}
@@ -97,8 +98,8 @@ func (t *Tool) askIfNeeded(ctx context.Context, c toolCall, args arguments) (err
 	return err
 }
 
-// overruled reports whether a person has rejected or edited an equal call in this turn.
-// Asking again does not get round them, even if the rule has changed since.
+// overruled reports whether a person has rejected or edited an equal call in this turn
+// of c's conversation. The thread keeps no such record of reads.
 func (t *Tool) overruled(c toolCall, args arguments) bool {
 	turn := c.history[lastIndex(c.history, fromUser)+1:]
 	decided := func(m *llm.Message) bool { return kindOf(m) == ToolRejected || kindOf(m) == toolEdited }

@@ -31,7 +31,7 @@ func Fork(t, from *journal.Thread, repeat bool, now int64) (before []journal.Op,
 		return before, fork, nil
 	}
 	// Whatever took an effect over since the checkpoint is on the branch that is left.
-	fork.Turn = from.Run.Turn
+	fork.Turn, fork.Questioned = from.Run.Turn, from.Run.Questioned
 	held := map[string]bool{}
 	for _, key := range fork.Holds {
 		held[key] = true

@@ -99,6 +99,13 @@ func openParts(t *journal.Thread, call string) (parts []*journal.Effect) {
 	return parts
 }
 
+// Questioned reports whether this turn has put a call that equals c to a person.
+func Questioned(t *journal.Thread, c *Call) bool {
+	return slices.ContainsFunc(t.Run.Questioned, func(other journal.Call) bool {
+		return c.isTo(other.Tool) && slices.ContainsFunc(c.Digests, func(digest string) bool { return slices.Contains(other.Digests, digest) })
+	})
+}
+
 // Begun reports whether the call with this ID has made an effect that may stand.
 func Begun(t *journal.Thread, call string) bool {
 	return slices.ContainsFunc(t.Serving(call), func(e *journal.Effect) bool { return e.MadeBy(call) && e.MayStand() })

@@ -23,9 +23,13 @@ func Ask[T any](ctx context.Context, id string, q journal.Question) (T, error) {
 	if err != nil {
 		return zero, err
 	}
+	var about *journal.Call
+	if s := c.served(ctx); s != nil && s.attempt == c.attempt {
+		about = &s.Call.Call
+	}
 	var answer T
 	err = c.edit(func(tx session.Tx) error {
-		return c.ask(tx, q, func(data []byte) (err error) {
+		return c.ask(tx, q, about, func(data []byte) (err error) {
 			answer, err = Decode(codec, data, id)
 			return err
 		})
@@ -37,7 +41,7 @@ func Ask[T any](ctx context.Context, id string, q journal.Question) (T, error) {
 }
 
 // ask passes the answer to accept, or returns why there is none.
-func (c call) ask(tx session.Tx, q journal.Question, accept func([]byte) error) error {
+func (c call) ask(tx session.Tx, q journal.Question, about *journal.Call, accept func([]byte) error) error {
 	s, old := c.s, c.s.Question
 	same := old != nil && bytes.Equal(old.Payload, q.Payload)
 	if same && !s.Done && old.Overdue(Now()) {
@@ -53,7 +57,7 @@ func (c call) ask(tx session.Tx, q journal.Question, accept func([]byte) error) 
 		if old != nil {
 			q.ID = tx.Key(old.ID)
 		}
-		tx.Record(&journal.Ask{Scope: s.ID, Question: q, Path: s.Path()})
+		tx.Record(&journal.Ask{Scope: s.ID, Question: q, Path: s.Path(), Call: about})
 	}
 	return &decide.Halt{Waiting: true, Wake: s.Question.Expires}
 }

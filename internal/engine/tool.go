@@ -46,6 +46,8 @@ type Served struct {
 	Earlier []EffectRecord
 	// Within is the effects that it made, itself or through the calls within it.
 	Within []EffectRecord
+	// Questioned says, of the call that is running, that this turn has put an equal one to a person.
+	Questioned bool
 }
 
 func viewServed(t *journal.Thread, call string, repeat decide.Repeat) Served {
@@ -73,6 +75,8 @@ func Recall(ctx context.Context, ref string) (view Served) {
 			for _, c := range r.Scope.Children {
 				within = append(within, r.Held(c)...)
 			}
+			s := current(ctx).served(ctx)
+			view.Questioned = s != nil && decide.Questioned(r.Thread, &s.Call)
 		}
 		for _, e := range within {
 			view.Within = append(view.Within, ViewEffect(e))

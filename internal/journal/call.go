@@ -129,6 +129,7 @@ type Ask struct {
 	Scope    int64    `cbor:"1,keyasint"`
 	Question Question `cbor:"2,keyasint"`
 	Path     string   `cbor:"3,keyasint,omitempty"` // for history
+	Call     *Call    `cbor:"4,keyasint,omitempty"` // the tool call that it is about, if any
 }
 
 func (*Ask) code() code { return codeAsk }
@@ -138,6 +139,9 @@ func (op *Ask) apply(t *Thread) error {
 	if err == nil {
 		question := op.Question
 		s.Question, s.Done, s.Value = &question, false, nil
+	}
+	if op.Call != nil {
+		t.Run.Questioned = append(t.Run.Questioned, *op.Call)
 	}
 	return err
 }

@@ -242,20 +242,21 @@ func (op *Edit) apply(t *Thread) error {
 
 // Fork starts a run from an earlier checkpoint, Prev. It is a checkpoint.
 type Fork struct {
-	At       int64    `cbor:"1,keyasint"`
-	Prev     int64    `cbor:"2,keyasint"`
-	Base     []byte   `cbor:"3,keyasint,omitempty"` // with Whole
-	Delta    []byte   `cbor:"4,keyasint,omitempty"` // else, how the state differs from the newest
-	Plan     Plan     `cbor:"5,keyasint"`
-	Step     int      `cbor:"6,keyasint,omitempty"`
-	Visited  []string `cbor:"7,keyasint,omitempty"`
-	Request  string   `cbor:"8,keyasint,omitempty"`
-	Limits   Limits   `cbor:"9,keyasint,omitempty"`
-	Whole    bool     `cbor:"10,keyasint,omitempty"` // Base is the state, even if it is empty
-	Turn     int      `cbor:"14,keyasint,omitempty"` // that it continues, if it does
-	Repeats  bool     `cbor:"15,keyasint,omitempty"`
-	Holds    []string `cbor:"16,keyasint,omitempty"` // the effects that it takes as its own past
-	Releases []string `cbor:"17,keyasint,omitempty"` // those that are unclaimed from here, held or not
+	At         int64    `cbor:"1,keyasint"`
+	Prev       int64    `cbor:"2,keyasint"`
+	Base       []byte   `cbor:"3,keyasint,omitempty"` // with Whole
+	Delta      []byte   `cbor:"4,keyasint,omitempty"` // else, how the state differs from the newest
+	Plan       Plan     `cbor:"5,keyasint"`
+	Step       int      `cbor:"6,keyasint,omitempty"`
+	Visited    []string `cbor:"7,keyasint,omitempty"`
+	Request    string   `cbor:"8,keyasint,omitempty"`
+	Limits     Limits   `cbor:"9,keyasint,omitempty"`
+	Whole      bool     `cbor:"10,keyasint,omitempty"` // Base is the state, even if it is empty
+	Turn       int      `cbor:"14,keyasint,omitempty"` // that it continues, if it does
+	Repeats    bool     `cbor:"15,keyasint,omitempty"`
+	Holds      []string `cbor:"16,keyasint,omitempty"` // the effects that it takes as its own past
+	Releases   []string `cbor:"17,keyasint,omitempty"` // those that are unclaimed from here, held or not
+	Questioned []Call   `cbor:"24,keyasint,omitempty"` // in the turn that it continues
 	run1
 }
 
@@ -268,7 +269,7 @@ func (op *Fork) apply(t *Thread) error {
 		return err
 	}
 	t.newRun(Run{Request: op.Request, Limits: op.Limits, Visited: slices.Clip(op.Visited), Turn: op.Turn, Repeats: op.Repeats})
-	t.Root.Holds = slices.Clip(op.Holds)
+	t.Root.Holds, t.Run.Questioned = slices.Clip(op.Holds), slices.Clip(op.Questioned)
 	if op.Turn != 0 {
 		for _, e := range held {
 			t.claim(e, nil)

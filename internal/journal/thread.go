@@ -59,18 +59,19 @@ func (s Status) Finished() bool { return s == Done || s == Cancelled || s == "" 
 
 // Run is one turn of a thread.
 type Run struct {
-	Number   int              `cbor:"1,keyasint"`
-	Begun    int64            `cbor:"2,keyasint"` // the record that began it
-	Request  string           `cbor:"3,keyasint,omitempty"`
-	Limits   Limits           `cbor:"4,keyasint"`
-	Visited  []string         `cbor:"5,keyasint,omitempty"`
-	Retries  int              `cbor:"6,keyasint,omitempty"`
-	Active   int64            `cbor:"7,keyasint,omitempty"` // time driven; kept only under a time budget
-	Overtime bool             `cbor:"8,keyasint,omitempty"` // the budget was restarted for a fallback
-	Spent    map[string]int64 `cbor:"9,keyasint,omitempty"`
-	End      int64            `cbor:"10,keyasint,omitempty"` // its last checkpoint, once it has finished
-	Turn     int              `cbor:"14,keyasint,omitempty"` // its number, or that of the run which a fork continues
-	Repeats  bool             `cbor:"15,keyasint,omitempty"` // it takes over no effect of another turn
+	Number     int              `cbor:"1,keyasint"`
+	Begun      int64            `cbor:"2,keyasint"` // the record that began it
+	Request    string           `cbor:"3,keyasint,omitempty"`
+	Limits     Limits           `cbor:"4,keyasint"`
+	Visited    []string         `cbor:"5,keyasint,omitempty"`
+	Retries    int              `cbor:"6,keyasint,omitempty"`
+	Active     int64            `cbor:"7,keyasint,omitempty"` // time driven; kept only under a time budget
+	Overtime   bool             `cbor:"8,keyasint,omitempty"` // the budget was restarted for a fallback
+	Spent      map[string]int64 `cbor:"9,keyasint,omitempty"`
+	End        int64            `cbor:"10,keyasint,omitempty"` // its last checkpoint, once it has finished
+	Turn       int              `cbor:"14,keyasint,omitempty"` // its number, or that of the run which a fork continues
+	Repeats    bool             `cbor:"15,keyasint,omitempty"` // it takes over no effect of another turn
+	Questioned []Call           `cbor:"24,keyasint,omitempty"` // the tool calls that its turn has put to a person
 	run1
 }
 
