@@ -72,7 +72,7 @@ func Identify(t *journal.Thread, w *Write, own string, now int64) Identity {
 		case !e.Inherited || !akin(e, w):
 		case e.Unsettled():
 			return Identity{Obstacle: e}
-		case w.Call != nil && e.Applied() && e.Late > w.Call.Asked && !e.Serves(w.Call.ID):
+		case w.Call != nil && e.Applied() && !w.Call.heardOf(e) && !e.Serves(w.Call.ID):
 			overtaken = append(overtaken, e)
 		}
 	}

@@ -18,9 +18,17 @@ type Call struct {
 	Repeatable bool
 	Confirms   string // the ID of an equal call that was turned away as confirmable
 	Asked      int64  // the record that stored the model's reply
+	Delegated  int64  // Asked of the outermost call around it, or 0
 }
 
 func (c *Call) isTo(tool string) bool { return tool == c.Tool || slices.Contains(c.Formerly, tool) }
+
+// heardOf reports whether c's model could know, when it asked, that e was applied after
+// all. A child agent knows only what its caller did, and what it has been told since.
+func (c *Call) heardOf(e *journal.Effect) bool {
+	told := func(other journal.Call) bool { return c.Outer != "" && other.Outer == c.Outer && other.Since < c.Asked }
+	return e.Late <= cmp.Or(c.Delegated, c.Asked) || slices.ContainsFunc(e.Calls, told)
+}
 
 // equals returns the other calls that are equal to c, with their effects, oldest first.
 func (c *Call) equals(t *journal.Thread) []journal.Answered {

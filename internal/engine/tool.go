@@ -96,6 +96,7 @@ func Serve(ctx context.Context, c decide.Call, confirms string, fn func(context.
 	s := &serving{Call: c, attempt: a, outer: a.served(ctx)}
 	if s.outer != nil {
 		s.Outer = cmp.Or(s.outer.Outer, s.outer.Ref)
+		s.Delegated = cmp.Or(s.outer.Delegated, s.outer.Asked)
 	}
 	// Each effect asks again. Asking now spares a question about a write that is done.
 	var turnedAway bool

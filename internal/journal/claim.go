@@ -14,6 +14,7 @@ type Call struct {
 	Digests []string `cbor:"3,keyasint,omitempty"` // of its arguments; equal calls share one
 	Ref     string   `cbor:"4,keyasint,omitempty"` // by which its conversation knows it
 	Outer   string   `cbor:"5,keyasint,omitempty"` // the Ref of the outermost call around it
+	Since   int64    `cbor:"6,keyasint,omitempty"` // in an effect's Calls, the record that put it there
 }
 
 // Serves reports whether the call with this ID made e, or was told of it.
@@ -77,8 +78,10 @@ func (t *Thread) claim(e *Effect, c *Call) {
 
 func (t *Thread) serve(e *Effect, c *Call) {
 	if c != nil && !e.Serves(c.ID) {
-		e.Calls = append(e.Calls, *c)
-		t.index.serve(e, *c)
+		served := *c
+		served.Since = t.Seq
+		e.Calls = append(e.Calls, served)
+		t.index.serve(e, served)
 	}
 }
 
