@@ -36,10 +36,19 @@ func Fork(t, from *journal.Thread, repeat bool, now int64) (before []journal.Op,
 	for _, key := range fork.Holds {
 		held[key] = true
 	}
+	left := map[string]bool{}
+	if !t.Status.Finished() {
+		for _, e := range t.Held(t.Root) {
+			left[e.Key] = true
+		}
+	}
 	for _, e := range from.Ledger {
-		claimed := held[e.Key] || t.Effect(e.Key).Unclaimed == 0
-		if e.Unclaimed != 0 && claimed {
+		claimed := held[e.Key] || t.Effect(e.Key).Unclaimed == 0 && !left[e.Key]
+		switch {
+		case e.Unclaimed != 0 && claimed:
 			fork.Releases = append(fork.Releases, e.Key)
+		case e.Unclaimed == 0 && !claimed: // another branch has reopened its turn, and was abandoned
+			fork.Closes = append(fork.Closes, e.Key)
 		}
 	}
 	return before, fork, nil

@@ -257,6 +257,7 @@ type Fork struct {
 	Holds      []string `cbor:"16,keyasint,omitempty"` // the effects that it takes as its own past
 	Releases   []string `cbor:"17,keyasint,omitempty"` // those that are unclaimed from here, held or not
 	Questioned []Call   `cbor:"24,keyasint,omitempty"` // in the turn that it continues
+	Closes     []string `cbor:"25,keyasint,omitempty"` // the unclaimed effects that, in its past, a finished turn holds
 	run1
 }
 
@@ -265,7 +266,8 @@ func (*Fork) code() code { return codeFork }
 func (op *Fork) apply(t *Thread) error {
 	held, heldErr := t.effectsOf(op.Holds)
 	released, releasedErr := t.effectsOf(op.Releases)
-	if err := cmp.Or(heldErr, releasedErr); err != nil {
+	closed, closedErr := t.effectsOf(op.Closes)
+	if err := cmp.Or(heldErr, releasedErr, closedErr); err != nil {
 		return err
 	}
 	t.newRun(Run{Request: op.Request, Limits: op.Limits, Visited: slices.Clip(op.Visited), Turn: op.Turn, Repeats: op.Repeats})
@@ -276,6 +278,10 @@ func (op *Fork) apply(t *Thread) error {
 		}
 	}
 	t.release(released, op.At)
+	for _, e := range closed {
+		t.index.claim(e)
+		e.Unclaimed = 0
+	}
 
 	t.Root.Frame.Step = op.Step
 	if op.Whole {
