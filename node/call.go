@@ -23,6 +23,9 @@ type toolCall struct {
 	history  []llm.Message // before its reply
 }
 
+// errToolFailed tells Serve that a call's work is not whole, whatever it has taken over.
+var errToolFailed = errors.New("the tool has failed")
+
 // call takes c from its arguments to its result. An error means that there is no
 // result for now.
 func (t *Tool) call(ctx context.Context, c toolCall) (llm.Message, error) {
@@ -55,9 +58,12 @@ func (t *Tool) call(ctx context.Context, c toolCall) (llm.Message, error) {
 			}
 		}
 		e, err = t.runChain(ctx, c, args, begun)
+		if err == nil && e.Outcome != ToolSucceeded {
+			return errToolFailed
+		}
 		return err
 	})
-	if err != nil {
+	if err != nil && !errors.Is(err, errToolFailed) {
 		return llm.Message{}, err
 	}
 	if served.Repeat != "" {
