@@ -279,13 +279,14 @@ func (o *operator) fork(ctx context.Context) error {
 		return graph.ErrWouldRepeat
 	}
 	if stored := o.store.crashed() && o.store.after; err == nil || stored {
-		return o.forgetRulings(ctx)
+		return o.rewind(ctx)
 	}
 	return err
 }
 
-// forgetRulings drops the decisions that a fork has gone back past, as whoever forks means to.
-func (o *operator) forgetRulings(ctx context.Context) error {
+// rewind notes which calls a fork has gone back past. Their decisions are dropped, as
+// whoever forks means them to be.
+func (o *operator) rewind(ctx context.Context) error {
 	snap, err := o.g.State(ctx, thread)
 	if err != nil {
 		return fmt.Errorf("after the fork: %w", err)
@@ -294,7 +295,11 @@ func (o *operator) forgetRulings(ctx context.Context) error {
 		o.forks = append(o.forks, len(o.story))
 		for _, c := range o.calls {
 			answered := slices.ContainsFunc(snap.State.Messages, func(m llm.Message) bool { return m.CallID == c.root().id })
-			if !answered && c.ruling != nil && c.ruling.voided == 0 {
+			if answered {
+				continue
+			}
+			c.began = 0
+			if c.ruling != nil && c.ruling.voided == 0 {
 				c.ruling.voided = len(o.story)
 			}
 		}

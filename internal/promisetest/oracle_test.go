@@ -31,7 +31,7 @@ type oracle struct {
 func judge(w *world, conversation []llm.Message) []breach {
 	o := &oracle{world: w}
 	payments := filter(w.payments, func(p *request) bool { return p.call != nil })
-	slices.SortStableFunc(payments, func(a, b *request) int { return a.sent - b.sent })
+	slices.SortStableFunc(payments, bySending)
 	for i, p := range payments {
 		if !p.byHand {
 			o.judgeRepeat(p, payments[:i])
@@ -52,6 +52,8 @@ func judge(w *world, conversation []llm.Message) []breach {
 	return o.breaches
 }
 
+func bySending(a, b *request) int { return a.sent - b.sent }
+
 func (o *oracle) breach(promise, format string, args ...any) {
 	o.breaches = append(o.breaches, breach{promise, fmt.Sprintf(format, args...)})
 }
@@ -60,9 +62,11 @@ func (o *oracle) breach(promise, format string, args ...any) {
 // ended and then deliberately asked again.
 func (o *oracle) judgeRepeat(p *request, before []*request) {
 	c := p.call
-	var equal *request
+	var equal, begun *request
 	for _, first := range before {
 		switch {
+		case first.order == p.order && first.leg < p.leg:
+			begun = first
 		case first.Invoice != p.Invoice || first.leg != p.leg:
 		case first.order == p.order || first.call == c:
 			equal = first
@@ -75,6 +79,7 @@ func (o *oracle) judgeRepeat(p *request, before []*request) {
 	case equal == nil:
 	case equal.call == c:
 		o.breach(paidTwice, "%s was paid as %s and as %s", c.id, equal.receipt, p.receipt)
+	case begun != nil && begun.sent > equal.sent && p.effect != "": // it completes a repeat, which is judged by its first write
 	case c.confirms != nil && c.confirms.ended >= equal.sent:
 	case o.closed(c, equal):
 	default:
@@ -177,11 +182,15 @@ func (o *oracle) judgeLoss(c *call, r result) {
 	if slices.ContainsFunc(o.requests, func(q *request) bool { return q.call == c }) {
 		return
 	}
+	doubtful := func(q *request) bool { return q.order == c.paying() && !o.provesNothingApplied(q) }
+	if r.has("an equal call failed earlier") && !slices.ContainsFunc(o.requests, doubtful) {
+		o.breach(lost, "%s was held, though every equal call is known to have changed nothing", c.id)
+	}
 	equal := filter(o.payments, func(p *request) bool { return p.order == c.paying() && p.sent <= c.ended })
 	if len(equal) == 0 || r.IsError && !r.has("Already done") {
 		return
 	}
-	last := equal[len(equal)-1]
+	last := slices.MaxFunc(equal, bySending)
 	switch {
 	case r.has("Since then"): // it waited on another's write, and is told how that ended
 	case !r.IsError && !r.has("Already done"):
@@ -195,6 +204,10 @@ func (o *oracle) judgeLoss(c *call, r result) {
 	case o.closedForGood(c, last):
 		o.breach(lost, "%s was turned away for %s, which a finished turn had taken", c.id, last.receipt)
 	}
+}
+
+func (o *oracle) provesNothingApplied(q *request) bool {
+	return q.leg == 0 && q.fault.how == refusal || q.fault.how == tooMany && o.invoices[q.Invoice].tool.remedy == oneRequest
 }
 
 func (*oracle) saidDone(c *call) bool {

@@ -243,7 +243,7 @@ func callOf(ctx context.Context) *call {
 // follow lets the bank know which call a request is made for, and notes when that ran.
 func (w *world) follow(ctx context.Context, tc llm.ToolCall, next node.ToolFunc) (llm.Message, error) {
 	var c *call
-	running := graph.Here(ctx).Node == node.ToolsNode || strings.HasSuffix(graph.Here(ctx).Node, "/"+node.ToolsNode)
+	running := strings.HasSuffix(graph.Here(ctx).Node, node.ToolsNode) // else it is only being recalled
 	w.locked(func() {
 		c = w.calls[tc.ID]
 		if running && c.began == 0 {
