@@ -2,29 +2,8 @@ package graphtest
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"testing"
-
-	"github.com/belay-go/belay/graph"
 )
-
-// Case is a graph and one run of it.
-type Case[S any] struct {
-	Builder *graph.Builder[S]
-	Options []graph.CompileOption
-	Input   func(*S)
-
-	// Answer answers the run's questions. Without it, a trial ends at the first.
-	Answer func(graph.Question) any
-
-	// Check, if set, is called at the end of each trial to look at the outside
-	// world, such as how many refunds a fake shop has made.
-	Check func(graph.Snapshot[S]) error
-
-	// Sample, if set, is how many trials to make, each with up to three crashes at
-	// seeded random commits, in place of trying every commit.
-	Sample int
-}
 
 // Crashes fails the test if, after a crash at any commit, the run ends otherwise
 // than an undisturbed one, an effect is applied twice, or a committed node runs
@@ -36,32 +15,29 @@ type Case[S any] struct {
 // is then meant to differ.
 func Crashes[S any](t testing.TB, setup func() Case[S]) {
 	t.Helper()
-	c := setup()
-	want, err := run(t.Context(), c, nil, nil)
-	if err != nil {
-		t.Fatalf("with no crash: %v", err)
-		return
-	}
-	var plans [][]crash
-	if c.Sample == 0 {
-		for n := 1; n <= want.commits; n++ {
-			plans = append(plans, []crash{{n, false}}, []crash{{n, true}})
+	press(t, setup, "crash", func(want *trial[S]) (plans []plan) {
+		if want.Sample == 0 {
+			for _, c := range everyCrash(want.commits) {
+				plans = append(plans, plan{crashes: []crash{c}})
+			}
 		}
-	}
-	random := rand.New(rand.NewPCG(uint64(want.commits), 1))
-	for range c.Sample {
-		plan := make([]crash, 1+random.IntN(3))
-		for i := range plan {
-			plan[i] = crash{1 + random.IntN(want.commits), random.IntN(2) == 0}
+		random := seeded(want.commits)
+		for range want.Sample {
+			crashes := make([]crash, 1+random.IntN(3))
+			for i := range crashes {
+				crashes[i] = crash{1 + random.IntN(want.commits), random.IntN(2) == 0}
+			}
+			plans = append(plans, plan{crashes: crashes})
 		}
-		plans = append(plans, plan)
+		return plans
+	})
+}
+
+func everyCrash(commits int) (crashes []crash) {
+	for n := 1; n <= commits; n++ {
+		crashes = append(crashes, crash{n, false}, crash{n, true})
 	}
-	for _, plan := range plans {
-		if _, err := run(t.Context(), setup(), plan, want); err != nil {
-			t.Fatalf("with %v, of %d commits: %v", plan, want.commits, err)
-			return
-		}
-	}
+	return crashes
 }
 
 // A crash is a moment at which the process dies.

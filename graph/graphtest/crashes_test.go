@@ -68,10 +68,16 @@ type recorder struct {
 
 func (r *recorder) Fatalf(format string, args ...any) { r.failure = fmt.Sprintf(format, args...) }
 
-func failureOf(t *testing.T, setup func() graphtest.Case[order]) (failure string) {
+func failureOf(t *testing.T, setup func() graphtest.Case[order]) string {
+	return failureUnder(t, graphtest.Crashes[order], setup)
+}
+
+type pressure = func(testing.TB, func() graphtest.Case[order])
+
+func failureUnder(t *testing.T, press pressure, setup func() graphtest.Case[order]) (failure string) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &recorder{TB: t}
-		graphtest.Crashes(r, setup)
+		press(r, setup)
 		failure = r.failure
 	})
 	return failure

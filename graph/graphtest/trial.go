@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/graph"
+	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/state"
 )
 
@@ -22,20 +24,25 @@ const (
 type trial[S any] struct {
 	Case[S]
 	witness
+	plan
 	want    *trial[S] // the undisturbed one, or nil if this is it
 	snap    graph.Snapshot[S]
 	commits int
+	replies atomic.Int64 // how many sends have succeeded
+
+	resendDue bool // the run has just been given up
 
 	resolved bool // a result went through JSON
 	diverged bool // the final state is meant to differ
 }
 
-func run[S any](ctx context.Context, c Case[S], plan []crash, want *trial[S]) (*trial[S], error) {
+func run[S any](ctx context.Context, c Case[S], p plan, want *trial[S]) (*trial[S], error) {
 	if c.Builder == nil {
 		return nil, errors.New("the case has no Builder")
 	}
-	t := &trial[S]{Case: c, want: want, witness: newWitness()}
-	store := &mortalStore{Store: checkpoint.NewMemory(), plan: plan}
+	t := &trial[S]{Case: c, plan: p, want: want, witness: newWitness()}
+	store := &mortalStore{Store: checkpoint.NewMemory(), plan: p.crashes}
+	ctx = engine.WithReplyLoss(ctx, t.loseReply)
 	for range maxResumes {
 		g, err := c.Builder.Compile(store, append(slices.Clip(c.Options), graph.Listen(t.see))...)
 		if err != nil {
@@ -43,9 +50,12 @@ func run[S any](ctx context.Context, c Case[S], plan []crash, want *trial[S]) (*
 		}
 		before := store.commits
 		moved, err := t.advance(ctx, g)
-		if died := store.revive(); !died && err != nil && store.commits == before {
+		switch died := store.revive(); {
+		case died:
+			t.resendDue = p.resend != ""
+		case err != nil && store.commits == before:
 			return nil, err
-		} else if !died && !moved {
+		case !moved:
 			t.commits = store.commits
 			return t, t.judge()
 		}
@@ -55,14 +65,19 @@ func run[S any](ctx context.Context, c Case[S], plan []crash, want *trial[S]) (*
 
 // advance does what the thread needs next, and reports whether it needed anything.
 func (t *trial[S]) advance(ctx context.Context, g *graph.Graph[S]) (moved bool, err error) {
-	if t.snap, err = g.State(ctx, thread); errors.Is(err, graph.ErrNotFound) {
-		_, err = g.Run(ctx, thread, t.Input)
+	resendDue := t.resendDue
+	t.resendDue = false
+	t.snap, err = g.State(ctx, thread)
+	if errors.Is(err, graph.ErrNotFound) {
+		_, err = g.Run(ctx, thread, t.Input, t.resend.firstOptions()...)
 		return true, err
 	} else if err != nil {
 		return false, err
 	}
 	t.expect(t.snap.Step, t.snap.Next)
 	switch snap := t.snap; {
+	case resendDue:
+		err = t.sendAgain(ctx, g)
 	case snap.Status == graph.Running:
 		_, err = g.Drive(ctx, thread)
 	case snap.Status == graph.Blocked:
@@ -79,7 +94,7 @@ func (t *trial[S]) advance(ctx context.Context, g *graph.Graph[S]) (moved bool, 
 	return true, err
 }
 
-// resolve settles an effect that a crash left unknown, if its fate was seen.
+// resolve settles an effect that the plan left unknown, if its fate was seen.
 func (t *trial[S]) resolve(ctx context.Context, g *graph.Graph[S]) (moved bool, err error) {
 	for _, e := range t.snap.Effects {
 		if !t.leftUnknown(e) {
@@ -89,7 +104,7 @@ func (t *trial[S]) resolve(ctx context.Context, g *graph.Graph[S]) (moved bool, 
 		case seen.applied > 0:
 			t.resolved, t.diverged = true, t.diverged || seen.result == nil
 			var result any
-			if seen.result != nil {
+			if seen.result != nil && string(seen.result) != "null" { // as an undo's is
 				result = seen.result
 			}
 			return true, g.Resolve(ctx, thread, e.Key, graph.Applied(result))
@@ -100,7 +115,7 @@ func (t *trial[S]) resolve(ctx context.Context, g *graph.Graph[S]) (moved bool, 
 	return false, nil
 }
 
-// leftUnknown reports whether e is unknown only because of a crash.
+// leftUnknown reports whether e is unknown only because of the plan.
 func (t *trial[S]) leftUnknown(e graph.EffectRecord) bool {
 	return t.want != nil && e.Status == graph.EffectUnknown && !slices.ContainsFunc(t.want.snap.Effects, func(w graph.EffectRecord) bool {
 		return w.Key == e.Key && w.Status == e.Status
@@ -109,7 +124,11 @@ func (t *trial[S]) leftUnknown(e graph.EffectRecord) bool {
 
 func (t *trial[S]) judge() error {
 	err := errors.Join(t.faults...)
-	if err == nil && t.want != nil && !t.diverged && !slices.ContainsFunc(t.snap.Effects, t.leftUnknown) {
+	switch {
+	case err != nil || t.want == nil:
+	case t.resend != "":
+		err = t.compareWrites()
+	case !t.diverged && !slices.ContainsFunc(t.snap.Effects, t.leftUnknown):
 		err = t.compare(t.want.snap, t.snap)
 	}
 	if err == nil && t.Check != nil {

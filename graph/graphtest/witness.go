@@ -3,10 +3,12 @@ package graphtest
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/belay-go/belay/graph"
+	"github.com/belay-go/belay/internal/state"
 	"github.com/belay-go/belay/resilience"
 )
 
@@ -50,13 +52,28 @@ func (w *witness) see(ctx context.Context, e graph.Event) {
 			w.faults = append(w.faults, fmt.Errorf("node %q of step %d runs again after it was committed", e.Path, e.Step))
 		}
 	case e.Kind == graph.AttemptEnded && e.Unit == graph.UnitEffect:
-		s := w.sends[e.Effect.Key]
-		if e.Err == nil {
-			s.applied, s.result = s.applied+1, e.Effect.Result
-		}
-		s.doubt = s.doubt || e.Err != nil && !resilience.IsNotApplied(e.Err)
-		if w.sends[e.Effect.Key] = s; e.Err == nil && s.applied > 1 && !e.Effect.Idempotent {
-			w.faults = append(w.faults, fmt.Errorf("effect %q is applied twice: does its Check find what Send wrote?", e.Path))
-		}
+		w.sent(e)
+	}
+}
+
+// sent notes what a send did to the outside world, whether or not the run learnt of it.
+func (w *witness) sent(e graph.Event) {
+	s := w.sends[e.Effect.Key]
+	lost, _ := errors.AsType[*lostReply](e.Err)
+	landed := e.Err == nil || lost != nil && lost.key == e.Effect.Key
+	switch {
+	case !landed:
+		s.doubt = s.doubt || !resilience.IsNotApplied(e.Err)
+	case lost == nil:
+		s.result = e.Effect.Result
+	case e.Effect.Input != nil: // an AtMostOnce node has neither an input nor a result to give Resolve
+		s.result, _ = state.JSON(lost.result)
+	}
+	if landed {
+		s.applied++
+	}
+	w.sends[e.Effect.Key] = s
+	if landed && s.applied > 1 && !e.Effect.Idempotent {
+		w.faults = append(w.faults, fmt.Errorf("effect %q is applied twice: does its Check find what Send wrote?", e.Path))
 	}
 }
