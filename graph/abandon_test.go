@@ -130,6 +130,7 @@ func TestWorkThatItsCallerGoesOnWithoutIsTakenOver(t *testing.T) {
 			bubble(t, func(w *world) {
 				g := w.compile(build(w, doing(w.effect("refund", nil))))
 				w.refunds(1)(g.Run(w.ctx, "t", nil))
+				w.refunds(2)(g.Run(w.ctx, "t", nil)) // the first turn ended well, so this is a new request
 			})
 		})
 	}

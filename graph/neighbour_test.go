@@ -75,7 +75,8 @@ func TestPanicInAMigrationHoldsUpOnlyItsThread(t *testing.T) {
 
 func TestListenerMayRunAThreadAndIsNeverCalledConcurrently(t *testing.T) {
 	for name, pick := range map[string]func(context.Context) context.Context{
-		"Background": func(context.Context) context.Context { return context.Background() },
+		"its own context": func(ctx context.Context) context.Context { return ctx },
+		"Background":      func(context.Context) context.Context { return context.Background() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(w *world) {

@@ -218,6 +218,12 @@ func TestNotFoundCountsOnlyOnceAHolderThatMayBeAliveHasTimedOut(t *testing.T) {
 	takeOverFromALiveHolder(t, func(*world, *graph.Graph[doc]) {})
 }
 
+func TestRefusedCallDoesNotMakeALiveHolderCountAsGone(t *testing.T) {
+	takeOverFromALiveHolder(t, func(w *world, g *graph.Graph[doc]) {
+		require.ErrorIs(w, errOf(g.Run(w.ctx, "t", nil)), graph.ErrUnfinished)
+	})
+}
+
 // takeOverFromALiveHolder cuts a driver off from its store during a slow Send. Once its
 // lease has run out, another process calls meanwhile and then drives the thread.
 func takeOverFromALiveHolder(t *testing.T, meanwhile func(*world, *graph.Graph[doc])) {
