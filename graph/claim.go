@@ -54,8 +54,9 @@ func (c *claim) open() error {
 	}
 	c.Open(c.row, c.thread)
 	var cancelled bool
+	sending := slices.ContainsFunc(c.thread.Ledger, isPending)
 	c.With(func(tx session.Tx) {
-		if tx.Driving || slices.ContainsFunc(tx.Ledger, isPending) {
+		if tx.Driving || sending {
 			tx.Record(&journal.Crash{At: engine.Now(), Gone: c.row.Vacated})
 		}
 		cancelled = tx.ReadInbox(c.row.Inbox)
@@ -63,7 +64,8 @@ func (c *claim) open() error {
 			tx.Record(decide.Cancel(tx.Thread, engine.Now())...)
 		}
 	})
-	if !cancelled {
+	// Once this lease is released, nothing else shows that its last holder may still be sending.
+	if !cancelled && (!sending || c.row.Vacated) {
 		return nil
 	}
 	defer c.With(session.Tx.Summarise)

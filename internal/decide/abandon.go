@@ -43,7 +43,9 @@ func leftBehind(t *journal.Thread, s *journal.Scope) []*journal.Effect {
 
 func leftBelow(t *journal.Thread, s *journal.Scope) (effects []*journal.Effect) {
 	for _, c := range s.Children {
-		effects = append(effects, leftBehind(t, c)...)
+		if !c.Kept { // GoOnWithout has released its effects, which another call may have by now
+			effects = append(effects, leftBehind(t, c)...)
+		}
 	}
 	return effects
 }

@@ -78,7 +78,7 @@ func (l *Listeners) postpone(ctx context.Context, e *Event) bool {
 	case l.since.IsZero() || stuck < maxListenerWait:
 		return false
 	case len(l.backlog) < maxBacklog:
-		l.backlog = append(l.backlog, announcement{ctx, *e})
+		l.backlog = append(l.backlog, announcement{context.WithoutCancel(ctx), *e})
 	case stuck < maxFullWait:
 		return false
 	default:
