@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"regexp"
@@ -39,13 +40,18 @@ func (r run1) inherits(e *Effect) bool {
 
 // apply1 applies an operation of format 1.
 func (t *Thread) apply1(op Op) error {
-	if snapshot, ok := op.(*Snapshot); ok {
-		return t.restore1(snapshot)
-	}
 	switch op := op.(type) {
+	case *Snapshot:
+		return t.restore1(op)
 	case *Send:
-		if op.Intent != nil {
-			op.Call, op.Intent.intent1 = t.toolCall1(op.Intent, t.scopes[op.Scope], op.Key), intent1{}
+		return t.send1(op)
+	case *Link:
+		if e, s := t.Effect(op.Key), t.scopes[op.Scope]; e != nil && s != nil {
+			op.Call = t.toolCall1(&e.Intent, s, e.Key)
+		}
+	case *Fail:
+		if s := t.scopes[op.Scope]; s != nil && !op.Keep {
+			return cmp.Or(op.apply(t), t.afresh1(s))
 		}
 	case *Stop:
 		if op.Status == Cancelled {
@@ -63,17 +69,69 @@ func (t *Thread) apply1(op Op) error {
 	return op.apply(t)
 }
 
+func (t *Thread) send1(op *Send) error {
+	if i := op.Intent; i != nil {
+		op.Call, i.intent1 = t.toolCall1(i, t.scopes[op.Scope], op.Key), intent1{}
+		t.supplant1(i)
+	}
+	return op.apply(t)
+}
+
+// supplant1 spends the unclaimed effect that a request would take over today. Release 1
+// sent that request anew, so a later one must not get the effect in place of its own.
+func (t *Thread) supplant1(i *Intent) {
+	for _, e := range t.Unclaimed(i.Name, i.ID, i.Input) {
+		if e.Applied() && bytes.Equal(e.Intent.Input, i.Input) {
+			t.index.claim(e)
+			e.Unclaimed = 0
+			return
+		}
+	}
+}
+
+// afresh1 reopens the finished calls below s, which has failed, whose effects were
+// undone from outside them.
+func (t *Thread) afresh1(s *Scope) error {
+	for _, c := range s.Children {
+		var err error
+		switch {
+		case c.Kind == KindVisit:
+		case (c.Done || c.Kind == KindEffect) && undoneFromOutside1(t.Held(c)):
+			err = (&Reopen{Scopes: []int64{c.ID}}).apply(t)
+		case c.Kind != KindCall:
+			err = t.afresh1(c)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func undoneFromOutside1(held []*Effect) bool {
+	return slices.ContainsFunc(held, func(e *Effect) bool {
+		return e.Undone && !slices.ContainsFunc(held, func(undo *Effect) bool { return undo.Intent.Undoes == e.Key })
+	})
+}
+
 // A write tool's effect had an id of this form, and this in its path.
 var (
 	toolID1   = regexp.MustCompile(`^[0-9a-f]{24}(-\d+)?$`)
 	toolItem1 = regexp.MustCompile(`^(?:.*/)?(calls-[0-9a-f]{24}\[\d+\])/[^/]+$`)
 )
 
-// toolCall1 returns the tool call that an effect is, if it is one, and marks it so. Its
-// scope is nil if that has ended.
+// toolCall1 returns the tool call in which s stands for an effect, if it is one, and marks
+// the effect so. With a nil s, that is the call which made it, and has ended.
 func (t *Thread) toolCall1(i *Intent, s *Scope, key string) *Call {
-	item := toolItem1.FindStringSubmatch(i.Path)
-	if item == nil || !toolID1.MatchString(i.ID) {
+	if !toolID1.MatchString(i.ID) {
+		return nil
+	}
+	path := i.Path
+	if s != nil && s.Parent != nil {
+		path, key = s.Path(), t.ScopeKey(s.Parent)
+	}
+	item := toolItem1.FindStringSubmatch(path)
+	if item == nil {
 		return nil
 	}
 	codec, _ := state.For[json.RawMessage]() // a type that can be stored
@@ -82,10 +140,25 @@ func (t *Thread) toolCall1(i *Intent, s *Scope, key string) *Call {
 		return nil
 	}
 	i.Tool = true
+	return &Call{ID: key, Ref: item[1], Tool: t.askedTool1(i, s, item[1]), Digests: []string{Digest(*arguments)}}
+}
+
+// askedTool1 returns the tool that the model asked for. If the effect is a backup's, that
+// is the one which its call tried first.
+func (t *Thread) askedTool1(i *Intent, s *Scope, ref string) string {
 	if s != nil && s.Parent != nil {
-		key = t.ScopeKey(s.Parent)
+		for _, c := range s.Parent.Children {
+			if c.Kind == KindEffect && c.Name == EffectName(c.Label(), i.ID) {
+				return c.Label()
+			}
+		}
 	}
-	return &Call{ID: key, Ref: item[1], Tool: i.Name, Digests: []string{Digest(*arguments)}}
+	for _, e := range t.Serving(t.CallID(ref)) {
+		if e.Intent.ID == i.ID {
+			return e.Calls[0].Tool
+		}
+	}
+	return i.Name
 }
 
 func (t *Thread) fork1(op *Fork) {
@@ -104,7 +177,8 @@ func (t *Thread) fork1(op *Fork) {
 }
 
 // finish1 releases what is given up as the scope with this id ends: all of it if it
-// failed, and otherwise the child graphs that are unfinished or beside a failure.
+// failed, and otherwise its unsettled effects, and the child graphs that are unfinished
+// or beside a failure.
 func (t *Thread) finish1(id int64, failed bool) {
 	s := t.scopes[id]
 	if s == nil || len(t.Ledger) == 0 {
@@ -127,6 +201,11 @@ func (t *Thread) finish1(id int64, failed bool) {
 		}
 	}
 	walk(s, false)
+	for c := range s.All() {
+		if e := t.Effect(c.Effect); e != nil && e.Unsettled() {
+			t.release([]*Effect{e}, at)
+		}
+	}
 }
 
 func (t *Thread) restore1(op *Snapshot) error {
@@ -135,40 +214,82 @@ func (t *Thread) restore1(op *Snapshot) error {
 	}
 	run := t.Run
 	t.Run.Turn, t.Run.run1 = run.Number, run1{}
-	children, calls := map[string]*Scope{}, map[string]*Scope{}
+	t.Run.Repeats = run.Inherits != nil && run.Since == 0
+
+	children, calls := map[string]*Scope{}, map[string][]*Scope{}
+	var failed []*Scope
 	for s := range t.Root.All() {
-		calls[s.Effect] = s
-		if s.Kind == KindVisit {
+		calls[s.Effect] = append(calls[s.Effect], s)
+		switch {
+		case s.Kind == KindVisit:
 			s.Planned = t.Head
-		} else if s.Kind == KindCall && s != t.Root {
+		case s.Kind == KindCall && s != t.Root:
 			children[t.ScopeKey(s)] = s
+		case s.Question != nil && s.Done:
+			for c := s; c.Parent != nil && c.Decided == ""; c = c.Parent {
+				c.Decided = s.Name
+			}
+		}
+		if s.Final {
+			failed = append(failed, s)
 		}
 	}
 	for _, e := range t.Ledger {
-		e.Made, e.Turn = e.Run, e.Run
-		if e.Status == EffectSucceeded {
-			t.Writes++
-		}
-		e.Order = t.Writes
-		t.serve(e, t.toolCall1(&e.Intent, calls[e.Key], e.Key))
-
 		holder := t.Root
 		for _, key := range slices.Backward(e.Intent.Within) {
 			holder = cmp.Or(children[key], holder)
 		}
-		current := e.Run == run.Number
-		if current || run.inherits(e) {
-			holder.Holds = append(holder.Holds, e.Key)
+		t.restoreCalls1(e, calls[e.Key])
+		t.restoreClaim1(e, run, holder)
+	}
+	for _, s := range failed {
+		if err := t.afresh1(s); err != nil {
+			return err
 		}
-		carriedOn := !current && run.Since != 0 && e.Run >= run.Since
-		dropped := run.Dropped && e.Intent.Within != nil && holder == t.Root
-		if e.Orphan || carriedOn || current && (dropped || t.Status == Cancelled) {
-			t.release([]*Effect{e}, max(t.HeadAt, e.Updated))
-		}
-		if e.Adopted {
-			t.claim(e, nil)
-		}
-		e.effect1, e.Intent.intent1 = effect1{}, intent1{}
 	}
 	return nil
+}
+
+// restoreCalls1 finds the tool calls that e serves, given the scopes that stand for it.
+func (t *Thread) restoreCalls1(e *Effect, scopes []*Scope) {
+	var maker *Scope
+	for _, s := range scopes {
+		if s.Path() == e.Intent.Path {
+			maker = s
+		}
+	}
+	t.serve(e, t.toolCall1(&e.Intent, maker, e.Key))
+	for _, s := range scopes {
+		t.serve(e, t.toolCall1(&e.Intent, s, e.Key))
+	}
+}
+
+// restoreClaim1 works out whose e is. Holder is the innermost graph around it that is left.
+func (t *Thread) restoreClaim1(e *Effect, run Run, holder *Scope) {
+	current, inherited := e.Run == run.Number, run.inherits(e)
+	e.Made, e.Turn = e.Run, e.Run
+	if inherited && !t.Run.Repeats {
+		e.Made, e.Turn = run.Number, run.Number
+	}
+	if e.Status == EffectSucceeded {
+		t.Writes++
+	}
+	e.Order = t.Writes
+	if current || inherited {
+		holder.Holds = append(holder.Holds, e.Key)
+	}
+
+	carriedOn := !current && !inherited && run.Since != 0 && e.Run >= run.Since
+	dropped := run.Dropped && e.Intent.Within != nil && holder == t.Root
+	givenUp := (current || inherited) && (dropped || t.Status == Cancelled)
+	// Settling an orphan took its mark away. No other is settled once its run has ended.
+	settledOrphan := e.Resolved && e.Updated > t.HeadAt && t.Status.Finished()
+	t.supplant1(&e.Intent)
+	if e.Orphan || settledOrphan || carriedOn || givenUp {
+		t.release([]*Effect{e}, max(t.HeadAt, e.Updated))
+	}
+	if e.Adopted {
+		t.claim(e, nil)
+	}
+	e.effect1, e.Intent.intent1 = effect1{}, intent1{}
 }
