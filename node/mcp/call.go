@@ -47,6 +47,9 @@ func (l *link) call(ctx context.Context, name string, args json.RawMessage) (str
 	if l.cfg.URL != "" && !accepted {
 		return "", resilience.NotApplied(failure)
 	}
+	if answered := wire != nil && last == nil; !answered {
+		l.cfg.dropConnections()
+	}
 	return "", failure
 }
 

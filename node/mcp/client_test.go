@@ -19,6 +19,9 @@ import (
 	"github.com/belay-go/belay/node/mcp"
 )
 
+// inDoubt follows the error of a write that may have been applied.
+const inDoubt = "\nThe call may have taken effect all the same. If this error leaves that open, find out before you try it in another way."
+
 // overEachTransport runs test with a fresh server of each kind.
 func overEachTransport(t *testing.T, test func(*testing.T, journal, mcp.Config)) {
 	t.Run("stdio", func(t *testing.T) {
@@ -81,7 +84,7 @@ func TestServersAnswerDecidesTheOutcome(t *testing.T) {
 		status  graph.EffectStatus
 		results []string
 	}{
-		"refuse":     {graph.EffectFailed, []string{"Error: the card has expired"}},
+		"refuse":     {graph.EffectInDoubt, []string{"Error: the card has expired" + inDoubt}},
 		"invalid":    {graph.EffectFailed, []string{"Refused: no such account"}},
 		"internal":   {graph.EffectUnknown, nil},
 		"huge":       {graph.EffectUnknown, nil},

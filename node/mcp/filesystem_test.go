@@ -66,6 +66,6 @@ func TestAgentEditsFilesThroughTheRealFilesystemServer(t *testing.T) {
 			ledger = append(ledger, e.Name)
 		}
 		require.Equal(t, wantLedger, ledger)
-		assert.Equal(t, graph.EffectFailed, snap.Effects[len(ledger)-1].Status)
+		assert.Equal(t, graph.EffectInDoubt, snap.Effects[len(ledger)-1].Status)
 	}
 }

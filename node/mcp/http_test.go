@@ -1,7 +1,10 @@
 package mcp_test
 
 import (
+	"context"
 	"io"
+	"maps"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
@@ -69,6 +72,48 @@ func TestWriteAfterHTTPServerRestartedGoesThroughOnce(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"ok"}, results)
 	assert.Len(t, j.calls("pay"), 1)
+}
+
+// A client learns only by using a kept connection that its server's machine has restarted.
+func TestWriteAfterALostOneAvoidsTheDeadServersConnections(t *testing.T) {
+	j := journal(t.TempDir())
+	var deaths atomic.Int64
+	type bornKey struct{}
+	server := newServer(j, func() { deaths.Add(1) })
+	handler := sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{Stateless: true, JSONResponse: true})
+	web := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		reply := httptest.NewRecorder()
+		handler.ServeHTTP(reply, r)
+		if r.Context().Value(bornKey{}) != deaths.Load() {
+			panic(http.ErrAbortHandler)
+		}
+		maps.Copy(w.Header(), reply.Header())
+		w.WriteHeader(reply.Code)
+		_, _ = reply.Body.WriteTo(w)
+	}))
+	web.Config.ConnContext = func(ctx context.Context, _ net.Conn) context.Context {
+		return context.WithValue(ctx, bornKey{}, deaths.Load())
+	}
+	web.Start()
+	t.Cleanup(web.Close)
+	client := connect(t, mcp.Config{URL: web.URL, Transport: web.Client().Transport})
+
+	var unread []io.ReadCloser // each holds a connection of its own
+	for range 2 {
+		resp, err := web.Client().Get(web.URL) //nolint:bodyclose,noctx // below
+		require.NoError(t, err)
+		unread = append(unread, resp.Body)
+	}
+	for _, body := range unread {
+		_, _ = io.Copy(io.Discard, body)
+		require.NoError(t, body.Close())
+	}
+
+	_, _, err := play(t, client, then("pay", "die"))
+	require.ErrorIs(t, err, graph.ErrOutcomeUnknown)
+	results, _, err := play(t, client, then("a_b", ""))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"ok"}, results)
 }
 
 func TestHTTPStatusDecidesWhetherAWriteIsSentAgain(t *testing.T) {

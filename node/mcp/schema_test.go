@@ -51,6 +51,6 @@ func TestCredentialsInAToolsErrorAreNeitherStoredNorShown(t *testing.T) {
 		Env:    []string{"NOTES_TOKEN=hunter2-variable", "NOTES_DIR=/srv/notes"},
 	}), llmtest.Call("send", `{}`))
 	require.NoError(t, err)
-	assert.Equal(t, []string{"Error: [redacted] and [redacted] may not open /srv/notes/a.txt"}, results)
+	assert.Equal(t, []string{"Error: [redacted] and [redacted] may not open /srv/notes/a.txt" + inDoubt}, results)
 	assert.NotContains(t, snap.Effects[0].Error, "hunter2")
 }

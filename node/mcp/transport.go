@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -27,13 +28,9 @@ const inherited = `HOME LANG LC_ALL LOGNAME PATH SHELL TERM TMPDIR TZ USER
 // transport returns a new way to the server. Ending ctx kills a server's process.
 func (c *Config) transport(ctx context.Context, stderr *tail) sdk.Transport {
 	if c.URL != "" {
-		next := c.Transport
-		if next == nil {
-			next = http.DefaultTransport
-		}
 		return &sdk.StreamableClientTransport{
 			Endpoint:             c.URL,
-			HTTPClient:           &http.Client{Transport: roundTripper{next: next, header: c.Header}},
+			HTTPClient:           &http.Client{Transport: roundTripper{next: cmp.Or(c.Transport, http.DefaultTransport), header: c.Header}},
 			DisableStandaloneSSE: true,
 			MaxEventSize:         maxMessage,
 		}
@@ -51,6 +48,15 @@ func (c *Config) transport(ctx context.Context, stderr *tail) sdk.Transport {
 	}
 	cmd.Env = append(cmd.Env, c.Env...)
 	return &sdk.CommandTransport{Command: cmd, TerminateDuration: patience, MaxLineLength: maxMessage}
+}
+
+// dropConnections closes the kept connections, after a sign that the server has died.
+// Nothing shows that one has died with it until it is used, and a write that used it
+// would be unknown.
+func (c *Config) dropConnections() {
+	if c.URL != "" {
+		(&http.Client{Transport: c.Transport}).CloseIdleConnections()
+	}
 }
 
 var webAddress = regexp.MustCompile(`(?i)(https?://)(?:[^/\s"]*@)?([^/?#\s"]*)[^\s"]*`)
