@@ -70,9 +70,9 @@ func (c *cli) resolveCommand() *cobra.Command {
 	var applied, notApplied bool
 	var result string
 	cmd := &cobra.Command{
-		Use: "resolve THREAD [EFFECT] (--applied [--result VALUE] | --not-applied)", Short: "Record whether an unknown effect landed",
-		Long: "Record whether an unknown effect landed, once you have looked in the system that receives it.\n" +
-			"EFFECT is its key or name, and is needed only if several are unknown.",
+		Use: "resolve THREAD [EFFECT] (--applied [--result VALUE] | --not-applied)", Short: "Record whether an effect that is unknown or in doubt landed",
+		Long: "Record whether an effect that is unknown or in doubt landed, once you have looked in the system\n" +
+			"that receives it. EFFECT is its key or name. Leave it out for the only one that belay show asks about.",
 		Example: `  belay resolve ticket-7 --applied --result '{"id": "re_381"}'` + "\n  belay resolve ticket-7 refund --not-applied",
 		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: c.completeThread(),
 	}
@@ -88,8 +88,7 @@ func (c *cli) resolveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		open := slices.DeleteFunc(snap.Effects, func(e graph.EffectRecord) bool { return !unsettled(e) })
-		e, err := pick(open, "unknown effect", strings.Join(args[1:], ""), func(e graph.EffectRecord) (string, string) { return e.Key, e.Name })
+		e, err := pickEffect(snap.Effects, strings.Join(args[1:], ""))
 		if err != nil {
 			return err
 		}
@@ -109,6 +108,17 @@ func (c *cli) resolveCommand() *cobra.Command {
 		return c.reportOutcome(ctx, ts, o, fmt.Sprintf("Recorded %q as %s.", e.Name, as))
 	})
 	return cmd
+}
+
+// pickEffect returns the effect to resolve. One that is in doubt and holds up nothing must
+// be named, so that a verdict meant for another cannot land on it.
+func pickEffect(effects []graph.EffectRecord, name string) (graph.EffectRecord, error) {
+	open := resolvable
+	if name == "" {
+		open = needsPerson
+	}
+	effects = slices.DeleteFunc(effects, func(e graph.EffectRecord) bool { return !open(e) })
+	return pick(effects, "unknown effect", name, func(e graph.EffectRecord) (string, string) { return e.Key, e.Name })
 }
 
 // resolveWith stores the first reading of a result that fits its type. A refusal stores nothing.

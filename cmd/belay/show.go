@@ -137,9 +137,12 @@ func (c *cli) printNeeds(s snapshot) {
 		c.printf("  %s", indent(strings.TrimPrefix(s.Failure.Node+": "+s.Failure.Message, ": "), "  "))
 	}
 	for _, e := range s.Effects {
-		if e.Status == graph.EffectUnknown {
-			c.printf("\nUnknown effect %s (find out whether it landed, then use belay resolve)", oneLine(e.Name))
-			c.printf("  key      %s\n  sent     %s\n  input    %s\n  error    %s", oneLine(e.Key), stamp(e.Started), pretty(e.Input, margin), indent(e.Error, margin))
+		switch {
+		case e.Status == graph.EffectUnknown:
+			c.printEffect("Unknown effect", e)
+		case e.Note != "":
+			c.printEffect("Effect in doubt", e)
+			c.printf("  note     %s", oneLine(e.Note))
 		}
 	}
 	for _, q := range s.Questions {
@@ -150,6 +153,11 @@ func (c *cli) printNeeds(s snapshot) {
 		}
 		c.printf("  reply    %s", c.answerLine(s, q))
 	}
+}
+
+func (c *cli) printEffect(title string, e graph.EffectRecord) {
+	c.printf("\n%s %s (find out whether it landed, then use belay resolve)", title, oneLine(e.Name))
+	c.printf("  key      %s\n  sent     %s\n  input    %s\n  error    %s", oneLine(e.Key), stamp(e.Started), pretty(e.Input, margin), indent(e.Error, margin))
 }
 
 const margin = "           "
