@@ -97,7 +97,7 @@ func matchAnswers(resume json.RawMessage, open []graph.Question, who Caller) (ma
 }
 
 // checkAnswers holds answers to their questions' schemas. The graph checks them
-// too, but only after the update that comes with them has been stored.
+// too, but only once the run is under way, and any update that comes with them is stored.
 func checkAnswers(answers map[string]json.RawMessage, open []graph.Question) error {
 	for _, q := range open {
 		var schema jsonschema.Schema
@@ -107,11 +107,11 @@ func checkAnswers(answers map[string]json.RawMessage, open []graph.Question) err
 		}
 		if resolved, err := schema.Resolve(nil); err == nil {
 			if err := resolved.Validate(answer); err != nil {
-				return invalid("the answer to interrupt %s does not fit its type: %s", q.ID, clip(err.Error()))
+				return invalid("the answer to interrupt %s (%s) does not fit its type: %s", q.ID, q.Name, clip(err.Error()))
 			}
 		}
 		if err := q.CheckFields(answers[q.ID]); err != nil {
-			return invalid("the answer to interrupt %s: %s", q.ID, clip(err.Error()))
+			return invalid("the answer to interrupt %s (%s): %s", q.ID, q.Name, clip(err.Error()))
 		}
 	}
 	return nil

@@ -20,7 +20,7 @@ func howToResolve(e graph.EffectRecord) string {
 func (s *Server) listEffects(r *request, t *thread) (any, error) {
 	status := r.URL.Query().Get("status")
 	p, err := r.pageInQuery()
-	if err := cmp.Or(r.needOperator("list effects"), err, oneOf("status", status, "unknown", "pending", "succeeded", "failed")); err != nil {
+	if err := cmp.Or(r.needOperator("list effects"), err, oneOf("status", status, "unknown", "in_doubt", "pending", "succeeded", "failed")); err != nil {
 		return nil, err
 	}
 	if t.agent == nil {

@@ -63,7 +63,7 @@ func (s *shop) script(req llm.Request) llmtest.Reply {
 	switch word, _, _ := strings.Cut(last.Text(), " "); {
 	case last.Role == llm.RoleTool:
 		return llmtest.Text("That is done.")
-	case word == "refund" || word == "wire" || word == "ship" || word == "lookup" || word == "pay":
+	case word == "refund" || word == "wire" || word == "ship" || word == "lookup" || word == "pay" || word == "credit":
 		return llmtest.Call(word, `{"order":7}`)
 	case word == "stutter" && s.broken.Swap(false):
 		return llmtest.Reply{Text: "A false start", Cut: true}
@@ -125,6 +125,7 @@ func (s *shop) graph() *graph.Graph[desk] {
 			node.NewTool("refund", "Refund.", refund, node.NeedsApproval(graph.ForUser())),
 			node.NewTool("wire", "Wire money.", refund, node.NeedsApproval()),
 			node.NewTool("pay", "Pay at once.", refund),
+			node.NewTool("credit", "Credit.", func(context.Context, order) (string, error) { return "", errors.New("credit failed") }),
 			node.NewTool("ship", "Ship.", func(context.Context, order) (string, error) { panic(secret) }),
 			node.NewTool("lookup", "Look up.", func(context.Context, order) (string, error) { return "", errors.New(secret) }, node.ReadOnly()),
 		},

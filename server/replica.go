@@ -181,8 +181,8 @@ func (s *Server) ringAlarms(ctx context.Context, prefix string) error {
 }
 
 // expire deletes a temporary thread once it has been finished for as long as its
-// events are kept. It leaves alone one with an unknown effect: Delete would refuse
-// it, and hold its lease meanwhile, in the way of whoever is resolving the effect.
+// events are kept. It leaves alone one that is listed for a person: Delete would refuse an
+// unknown effect, and hold the lease meanwhile, in the way of whoever is resolving it.
 func (s *Server) expire(ctx context.Context, a alarm) error {
 	t, err := s.loadThread(ctx, a.Thread)
 	if t == nil || t.Temporary == "" {

@@ -53,6 +53,8 @@ func explain(err error) *refusal {
 		err = refuse(http.StatusConflict, "the interrupt has expired")
 	case errors.Is(err, graph.ErrBusy):
 		err = errBusy
+	case errors.Is(err, graph.ErrWrongOwner):
+		err = refuse(http.StatusConflict, "a thread with this id has been begun for another owner")
 	case errors.Is(err, graph.ErrNotFound):
 		err = refuse(http.StatusNotFound, "the thread has no such checkpoint or effect")
 	case errors.Is(err, checkpoint.ErrInvalid) || unstorable:

@@ -58,11 +58,18 @@ func (w *worker) work() {
 	for failures := 0; ; {
 		more, err := w.step()
 		if err != nil && w.ctx.Err() == nil && !errors.Is(err, checkpoint.ErrClosed) {
-			if failures++; failures == 1 {
+			failures++
+			if failures == 1 {
 				w.report("cannot go on with a thread's runs yet", err, "thread", w.thread)
 			}
 			sleep(w.ctx, backoff(failures))
-		} else if failures = 0; (!more || err != nil) && w.retire() {
+			continue
+		}
+		failures = 0
+		if errors.Is(err, checkpoint.ErrMoved) { // unlike a store that this program has closed, that is news
+			w.report("a thread's runs have stopped: restart the server on the new store", err, "thread", w.thread)
+		}
+		if (!more || err != nil) && w.retire() {
 			return
 		}
 	}

@@ -25,6 +25,7 @@ func TestInChromium(t *testing.T) {
 		"each type of answer has a form":       formsByType,
 		"an effect is resolved as applied":     resolvedAsApplied,
 		"an effect is resolved as not applied": resolvedAsNotApplied,
+		"an effect in doubt is resolved":       resolvedInDoubt,
 		"a failed run is resumed":              resumed,
 		"without graphs, a worker resumes":     resumedByWorker,
 		"a fork past an effect needs consent":  forked,

@@ -50,7 +50,7 @@ func (in *Inspector) list(r *http.Request) (any, error) {
 	if q.Status == "" && q.After.ID == "" {
 		doubtful := map[string]string{}
 		maps.Copy(doubtful, q.Labels)
-		doubtful["effects"] = "unknown" // how a finished thread with such an effect is listed
+		doubtful["effects"] = "unknown" // how a thread is listed that needs a person and may not be blocked
 		for _, group := range []checkpoint.Query{
 			{Status: string(graph.Blocked), Labels: q.Labels}, {Labels: doubtful},
 			{Status: string(graph.Waiting), Labels: q.Labels}, {Status: string(graph.Failed), Labels: q.Labels},

@@ -1,13 +1,14 @@
-// The effect ledger, and the form that settles an effect whose outcome is unknown.
+// The effect ledger, and the form that settles an effect whose outcome is unknown or in doubt.
 import { html, useState } from './lib/preact.js';
 import { act, useAction } from './api.js';
 import { count, visible } from './format.js';
 import { Ago, Badge, Confirm, Empty, Problem, Several, Text, Value } from './parts.js';
 import { looseJSON } from './question.js';
 
-// unsettled lists the effects that only a person can settle. A pending one whose sender died is among them.
+// unsettled lists the effects that only a person can settle. Among them are a pending one whose sender
+// died, and one in doubt that has kept a call from running, as its note says.
 export const unsettled = (thread) => (thread.effects ?? []).filter((e) =>
-  e.status === 'unknown' || (e.status === 'pending' && !thread.held && thread.status !== 'running'));
+  e.status === 'unknown' || e.note || (e.status === 'pending' && !thread.held && thread.status !== 'running'));
 
 function Facts({ effect: e }) {
   return html`
@@ -16,6 +17,7 @@ function Facts({ effect: e }) {
       ${e.input != null && html`<dt>Input</dt><dd><${Value} value=${e.input} /></dd>`}
       ${e.result != null && html`<dt>Result</dt><dd><${Value} value=${e.result} /></dd>`}
       ${e.error && html`<dt>Error</dt><dd><${Text} text=${e.error} /></dd>`}
+      ${e.note && html`<dt>Note</dt><dd><${Text} text=${e.note} /></dd>`}
     </dl>`;
 }
 
@@ -29,9 +31,10 @@ export function Ledger({ thread }) {
           <h3>${visible(e.name)} <${Badge} status=${e.status} /></h3>
           <p class="muted">
             ${[visible(e.path), `run ${e.run}`, count(e.attempts, 'send'), e.checked && 'confirmed by a check',
-              e.resolved && 'resolved by an operator', e.undone && 'undone'].filter(Boolean).join(' · ')} · <${Ago} time=${e.updated} />
+              e.resolved && 'resolved by an operator', e.undone && 'undone', e.unclaimed && 'kept for an equal request'].filter(Boolean).join(' · ')} · <${Ago} time=${e.updated} />
           </p>
           <${Facts} effect=${e} />
+          ${e.status === 'in_doubt' && !e.note && html`<${Verdict} thread=${thread.thread} effect=${e} />`}
         </article>`}
       <//>
     </div>`;
@@ -56,8 +59,18 @@ function Resolve({ thread, effect, applied, onClose }) {
     <//>`;
 }
 
-export function Unknown({ thread, effect }) {
+function Verdict({ thread, effect }) {
   const [choice, setChoice] = useState();
+  return html`
+    <div class="buttons">
+      <button onClick=${() => setChoice({ applied: true })}>It was applied…</button>
+      <button onClick=${() => setChoice({ applied: false })}>It was not applied…</button>
+    </div>
+    ${choice && html`<${Resolve} thread=${thread} effect=${effect} applied=${choice.applied} onClose=${() => setChoice()} />`}`;
+}
+
+export function Unknown({ thread, effect }) {
+  const doubt = effect.status === 'in_doubt' ? 'its error leaves open whether it took effect' : 'its outcome is unknown';
   return html`
     <section class="card" data-status="blocked" aria-label="Unknown effect">
       <div>
@@ -65,12 +78,8 @@ export function Unknown({ thread, effect }) {
         <${Facts} effect=${effect} />
       </div>
       <div class="reply">
-        <p>It was sent <${Ago} time=${effect.started} />, and its outcome is unknown. Look for it in the receiving system, then record what you found.</p>
-        <div class="buttons">
-          <button onClick=${() => setChoice({ applied: true })}>It was applied…</button>
-          <button onClick=${() => setChoice({ applied: false })}>It was not applied…</button>
-        </div>
+        <p>It was sent <${Ago} time=${effect.started} />, and ${doubt}. Look for it in the receiving system, then record what you found.</p>
+        <${Verdict} thread=${thread} effect=${effect} />
       </div>
-      ${choice && html`<${Resolve} thread=${thread} effect=${effect} applied=${choice.applied} onClose=${() => setChoice()} />`}
     </section>`;
 }

@@ -2,7 +2,7 @@
 import { html, useEffect, useLayoutEffect, useRef, useState } from './lib/preact.js';
 import { count, fullTime, isRecord, relative, visible } from './format.js';
 
-export const Badge = ({ status }) => html`<span class="badge" data-status=${status}>${visible(status)}</span>`;
+export const Badge = ({ status }) => html`<span class="badge" data-status=${status}>${visible(status === 'in_doubt' ? 'in doubt' : status)}</span>`;
 
 export const Problem = ({ error }) => error && html`<p class="problem" role="alert">${visible(error.message)}</p>`;
 

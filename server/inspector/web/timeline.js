@@ -18,6 +18,7 @@ const moments = {
   'effect succeeded': ['applied', 'done'],
   'effect failed': ['not applied', 'failed', 'retry after'],
   'effect unknown': ['outcome unknown', 'blocked', 'next look after'],
+  'effect in_doubt': ['failed, and may have taken effect', 'blocked', 'retry after'],
   running: ['run ready to go on', 'running'],
 };
 
