@@ -26,6 +26,7 @@ const (
 	BreakerOpen   Rule = "breaker_open"
 	HighLatency   Rule = "high_latency"
 	RunBlocked    Rule = "run_blocked"
+	CallHeld      Rule = "call_held"
 )
 
 // Alert says that trouble has begun, or has ended. It holds names and figures, and
@@ -54,7 +55,7 @@ func digest(alerts []Alert) string {
 	const most = 15
 	alerts = slices.Clone(alerts)
 	late := func(a Alert) int { // an outage can block many runs, which must not hide its cause
-		if a.Rule == RunBlocked {
+		if a.Rule.needsResolve() {
 			return 1
 		}
 		return 0
@@ -86,7 +87,7 @@ type AlertConfig struct {
 	// Mute turns rules off.
 	Mute []Rule
 	// Store, if set, is read to notice blocked runs that are cancelled, or that go on
-	// in another process. It must be the store of every graph that is listened to.
+	// in another process, and held calls' effects that are resolved. It must be the store of every graph that is listened to.
 	Store checkpoint.Store
 	// Logger gets every alert, and the errors of notifiers. The default is slog.Default.
 	Logger *slog.Logger

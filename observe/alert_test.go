@@ -116,6 +116,40 @@ func TestToolFailuresCountOutagesAndNotMistakes(t *testing.T) {
 	})
 }
 
+func TestWriteInDoubtCountsAsAFailureOnlyIfItsServiceFailed(t *testing.T) {
+	withPager(t, observe.AlertConfig{}, func(_ *testing.T, p *pager) {
+		call := func(outcome node.ToolOutcome, class resilience.Class, attempts int) graph.Event {
+			return graph.Event{Kind: graph.Custom, Data: node.ToolCalled{Tool: "pay", Outcome: outcome, Class: class, Attempts: attempts}}
+		}
+		p.repeat(20, call(node.ToolInDoubt, resilience.ClassAnswer, 1))
+		p.repeat(99, call(node.ToolStale, "", 0))
+		p.repeat(99, call(node.ToolHeld, "", 0))
+		p.expect(0)
+		p.repeat(3, call(node.ToolInDoubt, resilience.ClassRateLimited, 1))
+		p.expect(0, "+tool_failures pay")
+	})
+}
+
+func TestWriteInDoubtAlertsOnceItHoldsACallAndUntilItIsResolved(t *testing.T) {
+	store := checkpoint.NewMemory()
+	withPager(t, observe.AlertConfig{Store: store}, func(t *testing.T, p *pager) {
+		pay := node.NewTool("pay", "", func(context.Context, struct{}) (string, error) { return "", errors.New("private detail") })
+		model := llmtest.NewModel(llmtest.Sequence(llmtest.Call("pay", "{}"), llmtest.Text("Sorry."), llmtest.Call("pay", "{}"), llmtest.Text("Sorry.")))
+		g, err := node.Agent[node.AgentState]("g", node.AgentConfig{Model: model, Tools: []node.Tool{pay}}).Compile(store, graph.Listen(p.Listen))
+		require.NoError(t, err)
+		ask := func(s *node.AgentState) { s.Messages = append(s.Messages, llm.User("pay")) }
+
+		_, err = g.Run(t.Context(), "t", ask)
+		require.NoError(t, err)
+		p.expect(time.Minute)
+		snap, err := g.Run(t.Context(), "t", ask)
+		require.NoError(t, err)
+		p.expect(time.Hour, "+call_held t")
+		require.NoError(t, g.Resolve(t.Context(), "t", snap.Effects[0].Key, graph.NotApplied()))
+		p.expect(2*time.Minute, "-call_held t")
+	})
+}
+
 func TestMoreThanThreeRetriesInARow(t *testing.T) {
 	withPager(t, observe.AlertConfig{}, func(t *testing.T, p *pager) {
 		b := graph.New[struct{ Failures int }]("g")

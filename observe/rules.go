@@ -76,6 +76,14 @@ func (a *Alerts) judge(e graph.Event) {
 		} else if w := a.watch(BreakerOpen, t); w != nil && e.Breaker.State == resilience.Open {
 			a.raise(BreakerOpen, t, w, fmt.Sprintf("opened after %d failures in a row", e.Breaker.Failures))
 		}
+	case graph.EffectChanged:
+		if e.Effect.Note == "" {
+			return
+		}
+		t := about("thread", e.Thread)
+		if w := a.watch(CallHeld, t); w != nil {
+			a.raise(CallHeld, t, w, fmt.Sprintf("a call was not sent, since effect %.100q is in doubt: resolve key %s", e.Effect.Name, e.Effect.Key))
+		}
 	case graph.RunStopped:
 		if e.Status == graph.Running { // it was interrupted, which settles nothing
 			return
@@ -158,8 +166,11 @@ func (a *Alerts) weigh(rule Rule, t topic, w *watch) {
 	}
 }
 
+// needsResolve reports whether the rule is about a thread that waits for a person to settle an effect.
+func (r Rule) needsResolve() bool { return r == RunBlocked || r == CallHeld }
+
 func (a *Alerts) raise(rule Rule, t topic, w *watch, detail string) {
-	if !w.firing || rule == RunBlocked && detail != w.detail { // each effect needs its own answer
+	if !w.firing || rule.needsResolve() && detail != w.detail { // each effect needs its own answer
 		a.send(rule, t, false, detail)
 	}
 	w.firing, w.detail, w.healthy = true, detail, time.Time{}
@@ -181,7 +192,7 @@ func (a *Alerts) send(rule Rule, t topic, recovered bool, detail string) {
 // review does what the passing of time calls for: it announces recoveries, and
 // forgets what has gone quiet.
 func (a *Alerts) review(ctx context.Context) {
-	var blocked []topic
+	waiting := map[Rule][]topic{}
 	a.mu.Lock()
 	for rule, watches := range a.watches {
 		for t, w := range watches {
@@ -194,8 +205,8 @@ func (a *Alerts) review(ctx context.Context) {
 				w.firing, w.healthy = false, time.Time{}
 			case !w.firing && quiet > a.cfg.Window, quiet > max(forgetAfter, a.cfg.Window):
 				delete(watches, t)
-			case rule == RunBlocked && w.firing && a.cfg.Store != nil:
-				blocked = append(blocked, t)
+			case rule.needsResolve() && w.firing && a.cfg.Store != nil:
+				waiting[rule] = append(waiting[rule], t)
 			}
 		}
 	}
@@ -205,18 +216,24 @@ func (a *Alerts) review(ctx context.Context) {
 	if missed > 0 {
 		a.cfg.Logger.Warn("alerts: too many subjects to watch", "limit", maxWatches, "events_missed", missed)
 	}
-	a.revisit(ctx, blocked)
+	for rule, topics := range waiting {
+		a.revisit(ctx, rule, topics)
+	}
 }
 
-// revisit asks the store about runs that were blocked.
-func (a *Alerts) revisit(ctx context.Context, blocked []topic) {
+// revisit asks the store about threads that were waiting for a person.
+func (a *Alerts) revisit(ctx context.Context, rule Rule, threads []topic) {
 	ctx, cancel := context.WithTimeout(ctx, reviewEvery)
 	defer cancel()
-	for _, t := range blocked {
+	for _, t := range threads {
 		row, err := a.cfg.Store.Thread(ctx, t.name)
+		waits := row.Status == string(graph.Blocked)
+		if rule == CallHeld {
+			waits = row.Labels["effects"] == "unknown"
+		}
 		a.mu.Lock()
-		switch w := a.watches[RunBlocked][t]; {
-		case err == nil && row.Status == string(graph.Blocked):
+		switch w := a.watches[rule][t]; {
+		case err == nil && waits:
 			w.heard, w.healthy = time.Now(), time.Time{}
 		case err == nil && row.Status != string(graph.Running), errors.Is(err, checkpoint.ErrNotFound):
 			w.mend()

@@ -93,7 +93,9 @@ func (m *metrics) record(ctx context.Context, e graph.Event) {
 			m.timeouts.Add(ctx, 1, labels("", m.label(keyNode, e.Node), m.label(keyLimit, timeout.Limit)))
 		}
 	case graph.EffectChanged:
-		m.effects.Add(ctx, 1, labels("", m.label(keyEffect, e.Effect.Name), keyStatus.String(string(e.Effect.Status))))
+		if e.Effect.Note == "" { // or it has only turned a call away, and has been counted
+			m.effects.Add(ctx, 1, labels("", m.label(keyEffect, e.Effect.Name), keyStatus.String(string(e.Effect.Status))))
+		}
 	case graph.BreakerChanged:
 		var open int64
 		if e.Breaker.State != resilience.Closed {

@@ -64,7 +64,8 @@ func runError(e graph.Event) string {
 }
 
 func toolError(call node.ToolCalled) string {
-	if call.Outcome == node.ToolSucceeded || call.Outcome == node.ToolAlreadyDone {
+	switch call.Outcome {
+	case node.ToolSucceeded, node.ToolAlreadyDone, node.ToolStale: // a repeat that was spared is no failure
 		return ""
 	}
 	return cmp.Or(string(call.Class), string(call.Outcome))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-go/belay/graph"
 	"github.com/belay-go/belay/node"
+	"github.com/belay-go/belay/resilience"
 )
 
 // The kinds of work.
@@ -45,8 +46,12 @@ func Of(e graph.Event) (o Outcome, ok bool) {
 }
 
 // Fault reports whether a tool call failed through its service, and not through
-// what was asked of it.
+// what was asked of it. A write in doubt is mostly the second, unless its error has a
+// class that says otherwise, as a 429 or a 401 has.
 func Fault(call node.ToolCalled) bool {
+	if call.Outcome == node.ToolInDoubt {
+		return call.Class != resilience.ClassAnswer && call.Class != resilience.ClassInvalidRequest && call.Class != resilience.ClassRefused
+	}
 	return call.Outcome == node.ToolUnavailable || call.Outcome == node.ToolUnknown
 }
 
