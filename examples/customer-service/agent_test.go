@@ -4,8 +4,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -143,6 +148,29 @@ func TestEachKindOfWriteLandsOnceWhenARequestGoesWrong(t *testing.T) {
 		assert.Equal(t, tc.requests, c.shop.Requests(tc.route), tc)
 		assert.Equal(t, 1, recorded(t, c.shop, tc.route), tc)
 	}
+}
+
+func TestEmailIsSentAgainAfterA429(t *testing.T) {
+	t.Parallel()
+	s := startShop(t)
+	target, err := url.Parse(s.URL)
+	require.NoError(t, err)
+	var limited atomic.Bool
+	gateway := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/"+string(shop.Emails) && !limited.Swap(true) {
+			w.WriteHeader(http.StatusTooManyRequests)
+			return
+		}
+		httputil.NewSingleHostReverseProxy(target).ServeHTTP(w, r)
+	}))
+	defer gateway.Close()
+	g, err := compile(checkpoint.NewMemory(), llmtest.NewModel(script), gateway.URL)
+	require.NoError(t, err)
+
+	c := &customer{t: t, conversation: conversation{g, "t", &terminal{out: io.Discard}}}
+	assert.Contains(t, c.ask("email the receipt for order 7"), "I have emailed")
+	assert.True(t, limited.Load())
+	assert.Equal(t, 1, recorded(t, s, shop.Emails))
 }
 
 func TestStandInCopesWithWhatPeopleType(t *testing.T) {

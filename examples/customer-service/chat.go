@@ -128,7 +128,7 @@ func (c *chat) after(snap graph.Snapshot[Case], err error) error {
 
 func (c *chat) unknown() (graph.EffectRecord, bool) {
 	for _, e := range c.snap.Effects {
-		if e.Status == graph.EffectUnknown {
+		if e.Status == graph.EffectUnknown || e.Note != "" {
 			return e, true
 		}
 	}

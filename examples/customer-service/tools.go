@@ -23,6 +23,8 @@ const (
 // tools are plain functions. Their options say what Belay may do when a call fails.
 func (d desk) tools() []node.Tool {
 	read, write := node.Timeout(readTimeout), node.Timeout(writeTimeout)
+	// Each write is one request to the shop, so a 429 or a refused connection proves that nothing was done.
+	single := node.OneRequest()
 	return []node.Tool{
 		// Reads are simply tried again.
 		node.NewTool("find_order", "Look up an order.", d.findOrder, node.ReadOnly(), read),
@@ -31,15 +33,15 @@ func (d desk) tools() []node.Tool {
 		node.NewTool("calculate", "Work out a sum exactly.", calculateSum, node.ReadOnly()),
 
 		// The shop can say whether a refund landed, so Belay asks before it sends again.
-		node.NewTool("refund", "Pay back all or part of an order. An order can be refunded once.", d.refund, write,
+		node.NewTool("refund", "Pay back all or part of an order. An order can be refunded once.", d.refund, write, single,
 			node.Check(d.findRefund, settle),
 			node.NeedsApprovalIf(func(r refundArgs) bool { return r.Amount > largeRefund })),
 
 		// The shop drops repeats of a ticket's key, so Belay sends again.
-		node.NewTool("open_ticket", "Ask a colleague to follow up.", d.openTicket, write, node.Idempotent()),
+		node.NewTool("open_ticket", "Ask a colleague to follow up.", d.openTicket, write, single, node.Idempotent()),
 
-		// An email can be neither checked nor repeated. In doubt, a person takes over.
-		node.NewTool("send_email", "Email the address on an order.", d.sendEmail, write),
+		// An email can be neither checked nor repeated. If its reply is lost, a person takes over.
+		node.NewTool("send_email", "Email the address on an order.", d.sendEmail, write, single),
 	}
 }
 
