@@ -105,6 +105,7 @@ func refundEffect(bankURL string, order int) graph.Effect[int, string] {
 	}
 	if order%3 == 1 {
 		e.Settle = 100 * time.Millisecond
+		e.Timeout = 2 * time.Second // after a takeover, a check waits for this too
 		e.Check = func(ctx context.Context, key string, order int) (string, bool, error) {
 			paid, err := post(ctx, bankURL+"/check", transfer{Key: key})
 			return receipt(order), paid, err

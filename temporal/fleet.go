@@ -72,8 +72,8 @@ func (f *Fleet[S]) Answer(ctx context.Context, thread, question string, value an
 	})
 }
 
-// Resolve settles the unknown effect with this key, and queues the run that it
-// blocked. If the thread is being driven, it waits for that to end.
+// Resolve settles the effect with this key, which is unknown or in doubt, and queues
+// any run that it blocked. If the thread is being driven, it waits for that to end.
 func (f *Fleet[S]) Resolve(ctx context.Context, thread, key string, r graph.Resolution) error {
 	return f.change(ctx, thread, func() (bool, error) { return true, f.g.Resolve(ctx, thread, key, r) })
 }

@@ -55,7 +55,11 @@ func chain(t *testing.T, store checkpoint.Store, nodes ...graph.NodeFunc[job]) *
 		last = name
 	}
 	b.Edge(last, graph.End)
-	g, err := b.Compile(store, graph.Lease(patience))
+	var opts []graph.CompileOption
+	if store != nil {
+		opts = append(opts, graph.Lease(patience))
+	}
+	g, err := b.Compile(store, opts...)
 	require.NoError(t, err)
 	return g
 }

@@ -17,6 +17,7 @@ var inboxChecks = []check{
 		l := newLease("t")
 		row, err := s.Claim(ctx, l, long, false)
 		s.NoError(err)
+		row.Vacated = false // which only Claim says
 		s.Equal(s.row("t"), row)
 		s.Len(row.Inbox, len(bodies))
 		var id int64

@@ -23,6 +23,7 @@ var leaseChecks = []check{
 		s.NoError(err)
 		s.WithinDuration(time.Now(), row.Created, long)
 		s.Equal(row.Created.Truncate(time.Microsecond).UTC(), row.Created)
+		row.Vacated = false // there was no holder, so a store may say either
 		s.Equal(checkpoint.Thread{ID: "t", Incarnation: l.Token, Created: row.Created, Updated: row.Created, Held: true}, row)
 		s.Equal(row, s.row("t"))
 		s.log("t", 0, 0, 0)
@@ -73,6 +74,25 @@ var leaseChecks = []check{
 		s.False(s.row("t").Held)
 		s.lost(l, 2)
 		s.append(s.start("t"), write(2, "b"))
+	}},
+	{"ThreadIsNotVacatedWhileItsHolderMayBeAlive", func(ctx context.Context, s *subject) {
+		s.save("t", checkpoint.Summary{})
+		s.lapse(s.start("t"))
+		heir := newLease("t")
+		for range 2 { // the reply to the first may be lost
+			row, err := s.Claim(ctx, heir, long, false)
+			s.NoError(err)
+			s.False(row.Vacated, "the holder before is this process, and has not let go")
+		}
+	}},
+	{"OnlyClaimSaysVacated", func(ctx context.Context, s *subject) {
+		s.save("t", checkpoint.Summary{})
+		s.False(s.row("t").Vacated)
+		s.start("t")
+		s.False(s.row("t").Vacated)
+		rows, err := s.List(ctx, checkpoint.Query{})
+		s.NoError(err)
+		s.False(rows[0].Vacated)
 	}},
 	{"ReleaseRemovesAnEmptyThread", func(ctx context.Context, s *subject) {
 		l := s.start("t")

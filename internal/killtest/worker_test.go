@@ -25,6 +25,8 @@ import (
 const (
 	lease  = 500 * time.Millisecond
 	settle = 300 * time.Millisecond
+	// After a takeover from a worker that may be alive, a check waits for this too.
+	sendTimeout = 2 * time.Second
 )
 
 type order struct {
@@ -97,7 +99,7 @@ func refunds(shop client) *graph.Builder[order] {
 	}
 	refund, ticket, email := write("refund"), write("ticket"), write("email")
 	ticket.Idempotent = true
-	refund.Settle = settle
+	refund.Settle, refund.Timeout = settle, sendTimeout
 	refund.Check = func(ctx context.Context, key, thread string) (string, bool, error) {
 		receipt, err := shop.call(ctx, "/find", thread, "refund", key)
 		return receipt, receipt != "", err
