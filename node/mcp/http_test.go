@@ -50,6 +50,9 @@ func newSite(t *testing.T, j journal, opts sdk.StreamableHTTPOptions) *site {
 			s.handler.Load().ServeHTTP(w, r)
 		}
 	}))
+	// A connection can reach the client's pool just after it has died. A write on it is
+	// rightly unknown, but that would be a matter of chance here.
+	s.Config.SetKeepAlivesEnabled(false)
 	t.Cleanup(func() {
 		for session := range server.Sessions() {
 			_ = session.Close()
