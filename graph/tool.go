@@ -75,5 +75,6 @@ func Serve(ctx context.Context, call ToolCall, fn func(context.Context) error) (
 func Recall(ctx context.Context, id string) Served { return engine.Recall(ctx, id) }
 
 // Abandon says that the running node goes on without the result of its Call with this
-// id, as it would after an error. The child's effects are then unclaimed.
+// id, as it would after an error. The child's effects are then unclaimed. With no id, it
+// says that the turn will have no whole answer, and so the effects of its ToolCalls are.
 func Abandon(ctx context.Context, id string) { engine.Abandon(ctx, id) }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/belay-go/belay/graph"
 )
@@ -111,6 +112,24 @@ func TestUndoneEffectDoesNotReplayAsHeldWhenItsUndoNoLongerFollows(t *testing.T)
 				w.is(graph.Done)(g.Resume(w.ctx, "t"))
 				assert.Equal(w, "2 reserved, 1 released", w.reservations())
 			})
+		})
+	}
+}
+
+func TestEffectIsNotTakenOverWhileItsUndoIsUnknown(t *testing.T) {
+	for _, perThread := range []bool{false, true} {
+		bubble(t, func(w *world) {
+			e := w.effect("reserve", nil)
+			e.OncePerThread = perThread
+			e.Undo = func(context.Context, string, int, int) error { return errBoom }
+			g := w.compile(single(then(doing(e), w.once(func(ctx context.Context, _ *doc) error { return graph.Undo(ctx, e) }))))
+			_, _ = g.Run(w.ctx, "t", nil)
+			snap, _ := g.Run(w.ctx, "t", nil, graph.Supersede())
+			require.Equal(w, graph.Blocked, snap.Status)
+
+			require.NoError(w, g.Resolve(w.ctx, "t", snap.Effects[1].Key, graph.Applied(nil)))
+			w.is(graph.Done)(g.Resume(w.ctx, "t"))
+			assert.Equal(w, 2, w.hits("reserve"))
 		})
 	}
 }

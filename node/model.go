@@ -106,7 +106,7 @@ func (x *exchange) reply(ctx context.Context) error {
 			x.reasks = append(x.reasks, m, llm.User("That reply was not accepted: "+clip(problem.Error(), maxErrorBytes)+"\nWrite the whole reply again."))
 			continue
 		case resp.Finish == llm.FinishLength:
-			x.state.mark(id, Truncated)
+			x.state.fallShort(ctx, id, Truncated)
 		}
 		if checked && !x.quiet && m.Text() != "" {
 			graph.EmitToken(ctx, Token{MessageID: id, Delta: llm.Delta{Text: m.Text()}})

@@ -92,12 +92,19 @@ func (s *AgentState) mark(id string, why Stop) {
 	s.Stops = stops
 }
 
+// fallShort marks the reply that ends the turn. The user may well ask again, and must
+// not get the turn's writes twice.
+func (s *AgentState) fallShort(ctx context.Context, id string, why Stop) {
+	s.mark(id, why)
+	graph.Abandon(ctx, "")
+}
+
 // stop ends the turn with a reply that no model wrote.
 func (s *AgentState) stop(ctx context.Context, why Stop, text string) {
 	m := llm.Assistant(text)
 	m.ID = "stop-" + digest(graph.IdempotencyKey(ctx))
 	s.Messages = append(s.Messages, m)
-	s.mark(m.ID, why)
+	s.fallShort(ctx, m.ID, why)
 	graph.EmitToken(ctx, Token{MessageID: m.ID, Delta: llm.Delta{Text: text}})
 }
 

@@ -321,3 +321,27 @@ func TestChangingWhatStateOfReturnsChangesNothing(t *testing.T) {
 	}, node.ReadOnly())
 	assert.Equal(t, "go", agentRig(t, relay("find", refund7), tool).say("go").State.Messages[0].Content)
 }
+
+func TestARetryAfterATurnWithNoWholeAnswerRepeatsNoWrite(t *testing.T) {
+	ask, down, empty := calls("refund", refund7), llmtest.Reply{Err: errors.New("down")}, llmtest.Text("")
+	for name, c := range map[string]struct {
+		cfg node.AgentConfig
+		end []llmtest.Reply
+	}{
+		"apology":     {end: []llmtest.Reply{empty, empty, empty}},
+		"cut off":     {end: []llmtest.Reply{{Text: "I ha", Finish: llm.FinishLength}}},
+		"fixed reply": {node.AgentConfig{FixedReply: "Try again."}, []llmtest.Reply{down}},
+		"handoff":     {node.AgentConfig{Handoff: "human"}, []llmtest.Reply{down}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := failing()
+			c.cfg.Tools = []node.Tool{s.tool("refund")}
+			c.cfg.Model = confirming(slices.Concat([]llmtest.Reply{ask}, c.end, []llmtest.Reply{ask, done})...)
+			r := agentRig(t, c.cfg.Model)
+			r.b = withHandoff(c.cfg)
+			r.say("refund me")
+			assert.Equal(t, "ok stale", outcomes(r.say("refund me")))
+			assert.Equal(t, 1, s.calls())
+		})
+	}
+}

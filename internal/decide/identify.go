@@ -36,6 +36,9 @@ func Recorded(t *journal.Thread, w *Write) (key string, replays bool) {
 	if !w.PerThread {
 		return firstNotUndone(t, t.ScopeKey(w.Scope))
 	}
+	if undoInDoubt(t, w) != nil {
+		return "", false
+	}
 	for _, name := range w.Formerly {
 		if key, replays := firstNotUndone(t, t.Key("effect", name, w.ID)); replays {
 			return key, true
@@ -56,6 +59,9 @@ func firstNotUndone(t *journal.Thread, key string) (_ string, stands bool) {
 
 // Identify returns the identity of a write that replays nothing, and whose own key is given.
 func Identify(t *journal.Thread, w *Write, own string, now int64) Identity {
+	if undo := undoInDoubt(t, w); undo != nil {
+		return Identity{Obstacle: undo}
+	}
 	if w.Call != nil {
 		repeat, unsettled := Precedent(t, w.Call, now)
 		if repeat.Kind != "" || unsettled != nil {
@@ -80,6 +86,18 @@ func Identify(t *journal.Thread, w *Write, own string, now int64) Identity {
 		return Identity{Repeat: Repeat{Kind: Overtaken, Effects: overtaken}}
 	}
 	return Identity{Key: own}
+}
+
+// undoInDoubt returns an abandoned undo, of an effect with w's name, whose outcome is
+// unknown. Until it is known, no one can say whether that effect stands.
+func undoInDoubt(t *journal.Thread, w *Write) *journal.Effect {
+	for _, e := range t.Inherited() {
+		undone := t.Effect(e.Intent.Undoes)
+		if undone != nil && e.Unsettled() && slices.Contains(w.names(), undone.Intent.Name) {
+			return e
+		}
+	}
+	return nil
 }
 
 // akin reports whether e has w's name, or is any write of the same tool or its backup. So

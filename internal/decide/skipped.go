@@ -46,7 +46,7 @@ func MayFinish(s *journal.Scope, skipped []*journal.Scope, now int64) error {
 // ErrMismatch, a halt for a question that is still open, or an effect to settle first.
 func MayStart(t *journal.Thread, w *Write, skipped []*journal.Scope, now int64) (obstacle *journal.Effect, err error) {
 	if question := decided(skipped, now); question != "" {
-		return nil, fmt.Errorf("%w: effect %q would start without reading question %q, which was answered or has expired: restore that call, or cancel the run",
+		return nil, fmt.Errorf("%w: effect %q would start without reading question %q, which was answered or has expired: restore that call, or cancel the run; a loop that asks and writes needs Each",
 			ErrMismatch, w.Name, question)
 	}
 	for _, c := range skipped {
@@ -59,7 +59,7 @@ func MayStart(t *journal.Thread, w *Write, skipped []*journal.Scope, now int64) 
 			case e.Unsettled():
 				return e, nil
 			default:
-				return nil, fmt.Errorf("%w: effect %q (id %q) has the same input as %q (id %q), which an earlier attempt made and this one has not reached: keep ids the same on every attempt, and give a renamed effect Formerly",
+				return nil, fmt.Errorf("%w: effect %q (id %q) has the same input as %q (id %q), which an earlier attempt made and this one has not reached: keep ids the same on every attempt, give a renamed effect Formerly, and put what tells two requests apart in their input",
 					ErrMismatch, w.Name, w.ID, e.Intent.Name, e.Intent.ID)
 			}
 		}

@@ -217,10 +217,13 @@ func (d *Driver) await(ctx context.Context, done func(session.Tx) bool) (ok bool
 }
 
 // Abandon releases the effects of the child graph that the running node called with this id.
+// With no id, it releases those of the tool calls that the node's graph has made.
 func Abandon(ctx context.Context, id string) {
 	if a := current(ctx); a != nil {
 		_ = a.edit(func(tx session.Tx) error { // an attempt that has ended commits nothing
-			if child := a.scope.Child(journal.KindCall, id); child != nil {
+			if id == "" {
+				tx.Record(decide.GiveUp(tx.Thread, a.scope.Visit(), Now())...)
+			} else if child := a.scope.Child(journal.KindCall, id); child != nil {
 				tx.Record(decide.Abandon(tx.Thread, child, Now())...)
 			}
 			return nil

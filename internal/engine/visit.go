@@ -52,12 +52,13 @@ func (f *frame[S]) visit(v *journal.Scope, alone bool) (out outcome, err error) 
 }
 
 func (f *frame[S]) saveVisit(v *journal.Scope, out outcome, alone bool) error {
-	release := decide.GoOn
-	if out.failure != nil {
-		release = decide.Abandon
-	}
 	err := f.a.commit(func(tx session.Tx) error {
-		tx.Record(release(tx.Thread, v, Now())...)
+		if out.failure == nil {
+			tx.Record(decide.GoOn(tx.Thread, v, Now())...)
+		} else {
+			tx.Record(decide.Abandon(tx.Thread, v, Now())...)
+			tx.Record(decide.GiveUp(tx.Thread, v, Now())...)
+		}
 		tx.Record(&journal.Result{Scope: v.ID, Delta: out.delta, Routed: true, Next: out.next, Failure: out.failure})
 		return nil
 	})
