@@ -22,9 +22,10 @@ const defaultLimit = 100
 func Guard(s Store) Store { return &guard{s: s, gate: newGate(s)} }
 
 type guard struct {
-	s      Store
-	gate   *gate
-	closed atomic.Bool
+	s        Store
+	gate     *gate
+	closed   atomic.Bool
+	watchers watchers
 }
 
 // call runs f unless the store is closed, an argument is bad or ctx has ended.
@@ -73,7 +74,7 @@ func (g *guard) Renew(ctx context.Context, l Lease, ttl time.Duration) error {
 }
 
 func (g *guard) Release(ctx context.Context, l Lease) error {
-	return g.do(ctx, "release thread", l.Thread, l.check(), func() error { return g.s.Release(ctx, l) })
+	return g.do(ctx, "release thread", l.Thread, l.check(), func() error { return g.released(l, g.s.Release(ctx, l)) })
 }
 
 func (g *guard) Append(ctx context.Context, l Lease, w Write) error {
@@ -81,6 +82,9 @@ func (g *guard) Append(ctx context.Context, l Lease, w Write) error {
 		// What has to be read for admission was read with the claim.
 		if err := g.gate.checkKey(ctx); err != nil {
 			return err
+		}
+		if w.Release {
+			return g.released(l, g.s.Append(ctx, l, w))
 		}
 		return g.s.Append(ctx, l, w)
 	})
@@ -120,14 +124,43 @@ func (g *guard) List(ctx context.Context, q Query) ([]Thread, error) {
 	})
 }
 
-func (g *guard) Post(ctx context.Context, thread string, body []byte) error {
-	bad := cmp.Or(checkThread(thread), checkSize("the message", len(body), MaxKey))
-	return g.do(ctx, "post to thread", thread, bad, func() error {
+func (g *guard) Post(ctx context.Context, m Message) (Message, error) {
+	return call(ctx, g, "post to thread", m.Thread, m.check(), func() (Message, error) {
 		if err := g.gate.admit(ctx); err != nil {
-			return err
+			return Message{}, err
 		}
-		return g.s.Post(ctx, thread, body)
+		stored, err := g.s.Post(ctx, m)
+		if err == nil {
+			g.watchers.tell(Notice{Thread: m.Thread, Posted: true})
+		}
+		return stored, err
 	})
+}
+
+func (g *guard) Mail(ctx context.Context, q MailQuery) ([]Message, error) {
+	return call(ctx, g, "read mail", "", q.check(), func() ([]Message, error) {
+		q.Limit = cmp.Or(q.Limit, defaultLimit)
+		return g.s.Mail(ctx, q)
+	})
+}
+
+func (g *guard) Take(ctx context.Context, q Take) (Batch, error) {
+	return call(ctx, g, "take due threads", "", q.check(), func() (Batch, error) {
+		if err := g.gate.admit(ctx); err != nil {
+			return Batch{}, err
+		}
+		return g.s.Take(ctx, q)
+	})
+}
+
+func (g *guard) Watch(fn func(Notice)) (stop func()) { return g.watchers.add(g.s, fn) }
+
+// released gives notice that a lease was given up, unless err says otherwise.
+func (g *guard) released(l Lease, err error) error {
+	if err == nil {
+		g.watchers.tell(Notice{Thread: l.Thread})
+	}
+	return err
 }
 
 func (g *guard) Compact(ctx context.Context, thread, incarnation string, r Record) error {
@@ -141,7 +174,7 @@ func (g *guard) Compact(ctx context.Context, thread, incarnation string, r Recor
 }
 
 func (g *guard) Delete(ctx context.Context, l Lease) error {
-	return g.do(ctx, "delete thread", l.Thread, l.check(), func() error { return g.s.Delete(ctx, l) })
+	return g.do(ctx, "delete thread", l.Thread, l.check(), func() error { return g.released(l, g.s.Delete(ctx, l)) })
 }
 
 func (g *guard) Put(ctx context.Context, it Item, ttl time.Duration) (int64, error) {
@@ -189,5 +222,6 @@ func (g *guard) Close() error {
 	if g.closed.Swap(true) {
 		return nil
 	}
+	g.watchers.close()
 	return g.s.Close()
 }

@@ -18,9 +18,9 @@ import (
 func NewMemory() Store {
 	return Guard(&memory{
 		threads:     map[string]*memoryThread{},
-		mail:        map[string]*memoryThread{},
+		mail:        newTree(mailOrder),
 		byUpdate:    newTree(newestFirst),
-		byWake:      newTree(earliestWakeFirst),
+		alarms:      newTree(compareAlarms),
 		memoryItems: newMemoryItems(),
 	})
 }
@@ -33,18 +33,15 @@ func newestFirst(a, b *memoryThread) int {
 	return cmp.Or(b.Updated.Compare(a.Updated), cmp.Compare(b.ID, a.ID))
 }
 
-func earliestWakeFirst(a, b *memoryThread) int {
-	return cmp.Or(a.Wake.Compare(b.Wake), cmp.Compare(a.ID, b.ID))
-}
-
 func stored(t time.Time) time.Time { return t.Truncate(time.Microsecond).UTC() }
 
 type memory struct {
 	mu       sync.Mutex
 	threads  map[string]*memoryThread
-	mail     map[string]*memoryThread
+	mail     *btree.BTreeG[*Message]
+	posted   int64
 	byUpdate *btree.BTreeG[*memoryThread]
-	byWake   *btree.BTreeG[*memoryThread]
+	alarms   *btree.BTreeG[alarm]
 	*memoryItems
 }
 
@@ -53,7 +50,6 @@ type memoryThread struct {
 	records [][]byte // from First to Last
 	token   string   // empty once released
 	expires time.Time
-	posted  int64
 
 	// Enough to recognise a repeat: the holder's last append, and the last one that released.
 	appended, released memoryAppend
@@ -73,21 +69,17 @@ func (t *memoryThread) held(now time.Time) bool { return t.token != "" && now.Be
 
 func (t *memoryThread) row(now time.Time) Thread {
 	row := t.Thread
-	row.Labels, row.Held, row.Inbox = maps.Clone(t.Labels), t.held(now), nil
-	return row
-}
-
-func (t *memoryThread) rowWithInbox(now time.Time) Thread {
-	row := t.row(now)
-	for _, m := range t.Inbox {
-		row.Inbox = append(row.Inbox, Message{ID: m.ID, Body: bytes.Clone(m.Body)})
-	}
+	row.Labels, row.Held = maps.Clone(t.Labels), t.held(now)
 	return row
 }
 
 func (m *memory) Claim(_ context.Context, l Lease, ttl time.Duration, create bool) (Thread, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	return m.claim(l, ttl, create)
+}
+
+func (m *memory) claim(l Lease, ttl time.Duration, create bool) (Thread, error) {
 	now, t := time.Now(), m.threads[l.Thread]
 	switch {
 	case m.sealed:
@@ -102,8 +94,11 @@ func (m *memory) Claim(_ context.Context, l Lease, ttl time.Duration, create boo
 	}
 	vacated := t.token == "" && t.Last > 0
 	t.token, t.expires = l.Token, now.Add(ttl)
-	row := t.rowWithInbox(now)
+	row := t.row(now)
 	row.Vacated = vacated
+	for _, msg := range m.mailbox(t.ID) {
+		row.Inbox = append(row.Inbox, msg.clone())
+	}
 	return row, nil
 }
 
@@ -126,25 +121,34 @@ func (m *memory) Renew(_ context.Context, l Lease, ttl time.Duration) error {
 	return m.leased(l, func(t *memoryThread) { t.expires = time.Now().Add(ttl) })
 }
 
-func (m *memory) Release(_ context.Context, l Lease) error {
+func (m *memory) Release(_ context.Context, l Lease) error { return m.leased(l, m.release) }
+
+func (m *memory) release(t *memoryThread) {
+	t.token = ""
+	if t.Last == 0 {
+		m.remove(t)
+	}
+}
+
+func (m *memory) Delete(_ context.Context, l Lease) error {
 	return m.leased(l, func(t *memoryThread) {
-		t.token = ""
-		if t.Last == 0 {
-			m.remove(t)
+		m.remove(t)
+		for _, msg := range m.mailbox(t.ID) {
+			m.discard(msg)
 		}
 	})
 }
 
-func (m *memory) Delete(_ context.Context, l Lease) error { return m.leased(l, m.remove) }
-
 func (m *memory) remove(t *memoryThread) {
 	delete(m.threads, t.ID)
-	delete(m.mail, t.ID)
 	m.byUpdate.Delete(t)
-	m.byWake.Delete(t)
+	m.alarms.Delete(t.alarm())
 }
 
 func (m *memory) Append(_ context.Context, l Lease, w Write) error {
+	if len(w.Records) == 0 {
+		return m.leased(l, func(t *memoryThread) { m.amend(t, w) })
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	t := m.threads[l.Thread]
@@ -176,21 +180,27 @@ func (m *memory) Append(_ context.Context, l Lease, w Write) error {
 	if w.Summary != nil {
 		m.summarize(t, *w.Summary)
 	}
-	if w.Ack != 0 {
-		t.Inbox = slices.DeleteFunc(t.Inbox, func(msg Message) bool { return msg.ID <= w.Ack })
-		if len(t.Inbox) == 0 {
-			delete(m.mail, t.ID)
-		}
-	}
+	m.sortMail(t.ID, w)
 	if w.Release {
 		t.token, t.released, t.appended = "", t.appended, memoryAppend{}
 	}
 	return nil
 }
 
+// amend applies a write that has no records.
+func (m *memory) amend(t *memoryThread, w Write) {
+	if w.Summary != nil && t.Last > 0 {
+		m.summarize(t, *w.Summary)
+	}
+	m.sortMail(t.ID, w)
+	if w.Release {
+		m.release(t)
+	}
+}
+
 func (m *memory) summarize(t *memoryThread, s Summary) {
 	m.byUpdate.Delete(t)
-	m.byWake.Delete(t)
+	m.alarms.Delete(t.alarm())
 	t.Summary = Summary{Graph: s.Graph, Status: s.Status, Wake: stored(s.Wake)}
 	if len(s.Labels) > 0 {
 		t.Labels = maps.Clone(s.Labels)
@@ -198,7 +208,7 @@ func (m *memory) summarize(t *memoryThread, s Summary) {
 	t.Updated = stored(time.Now())
 	m.byUpdate.Set(t)
 	if !t.Wake.IsZero() {
-		m.byWake.Set(t)
+		m.alarms.Set(t.alarm())
 	}
 }
 
@@ -226,25 +236,10 @@ func (m *memory) Read(_ context.Context, thread string, from, to int64) (records
 
 func (m *memory) Thread(_ context.Context, thread string) (row Thread, err error) {
 	err = m.existing(thread, func(t *memoryThread) error {
-		row = t.rowWithInbox(time.Now())
+		row = t.row(time.Now())
 		return nil
 	})
 	return row, err
-}
-
-func (m *memory) Post(_ context.Context, thread string, body []byte) error {
-	return m.existing(thread, func(t *memoryThread) error {
-		if m.sealed {
-			return ErrMoved
-		}
-		if len(t.Inbox) >= MaxInbox {
-			return ErrInboxFull
-		}
-		t.posted++
-		t.Inbox = append(t.Inbox, Message{ID: t.posted, Body: bytes.Clone(body)})
-		m.mail[t.ID] = t
-		return nil
-	})
 }
 
 func (m *memory) Compact(_ context.Context, thread, incarnation string, r Record) error {
@@ -269,47 +264,36 @@ func (m *memory) Compact(_ context.Context, thread, incarnation string, r Record
 func (m *memory) List(_ context.Context, q Query) ([]Thread, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if q.Due {
+		return m.listDue(q), nil
+	}
 	now := time.Now()
 	after := &memoryThread{Thread: Thread{ID: q.After.ID, Updated: q.After.Updated}}
 	paged := !after.Updated.IsZero()
 	var rows []Thread
 	visit := func(t *memoryThread) bool {
-		if q.Due && t.Wake.After(now) {
-			return false
-		}
-		if t.matches(q, now) && (!paged || newestFirst(after, t) < 0) {
+		matches := cmp.Or(q.Graph, t.Graph) == t.Graph && t.has(q.Status, q.Labels)
+		if matches && (!paged || newestFirst(after, t) < 0) {
 			rows = append(rows, t.row(now))
 		}
 		return len(rows) < q.Limit
 	}
-	switch {
-	case q.Due:
-		m.byWake.Scan(visit)
-	case q.Mail:
-		for _, t := range slices.SortedFunc(maps.Values(m.mail), newestFirst) {
-			if !visit(t) {
-				break
-			}
-		}
-	case paged:
+	if paged {
 		m.byUpdate.Ascend(after, visit)
-	default:
+	} else {
 		m.byUpdate.Scan(visit)
 	}
 	return rows, nil
 }
 
-func (t *memoryThread) matches(q Query, now time.Time) bool {
-	for k, want := range q.Labels {
-		if got, ok := t.Labels[k]; !ok || got != want {
+// has reports whether s has these labels, and this status unless that is empty.
+func (s Summary) has(status string, labels map[string]string) bool {
+	for k, want := range labels {
+		if got, ok := s.Labels[k]; !ok || got != want {
 			return false
 		}
 	}
-	return t.Last != 0 &&
-		(q.Graph == "" || q.Graph == t.Graph) &&
-		(q.Status == "" || q.Status == t.Status) &&
-		(!q.Mail || len(t.Inbox) > 0) &&
-		(!q.Due || !t.held(now))
+	return status == "" || status == s.Status
 }
 
 func (m *memory) SetSealed(_ context.Context, sealed bool) error {

@@ -9,7 +9,7 @@ import (
 )
 
 // Store keeps threads. A thread is a log of opaque records numbered from 1, a
-// row that describes it, and an inbox. A Store is safe for concurrent use, and
+// row that describes it, and a mailbox. A Store is safe for concurrent use, and
 // a write that returns nil is durable. It neither keeps nor changes a slice or
 // map that it is given, and callers do not change the record bytes it returns.
 //
@@ -19,20 +19,23 @@ type Store interface {
 	// Claim takes the thread's lease for ttl on the store's clock, or returns
 	// ErrBusy while it is held. The caller makes a new token for each claim, so
 	// repeating a claim whose reply was lost succeeds. With create, a missing
-	// thread is made, empty. The Thread returned includes the inbox.
+	// thread is made, empty. The Thread returned includes the mailbox.
 	Claim(ctx context.Context, l Lease, ttl time.Duration, create bool) (Thread, error)
 
 	// Renew extends the lease to ttl from now. A lease that ran out is still
 	// good here, and in Append, until someone else claims the thread.
 	Renew(ctx context.Context, l Lease, ttl time.Duration) error
 
-	// Release gives up the lease. A thread with no records is removed.
+	// Release gives up the lease. A thread with no records is removed, and its mail stays.
 	Release(ctx context.Context, l Lease) error
 
 	// Append applies w atomically, checking the lease in the same transaction.
 	// Repeating the holder's last append succeeds and changes nothing, even if
 	// it released the lease (until another append does). A repeat has the same
 	// Seq, Records and Release. Any other w.Seq but Last+1 is ErrConflict.
+	//
+	// A write with no records has no Seq, and is not recognised when it is repeated.
+	// While the thread has none either, its Summary is ignored, and its Release is as above.
 	Append(ctx context.Context, l Lease, w Write) error
 
 	// Read returns, in order and from one moment, the records that are kept
@@ -40,16 +43,12 @@ type Store interface {
 	// 0 means its Last.
 	Read(ctx context.Context, thread string, from, to int64) ([]Record, error)
 
-	// Thread returns the thread's row, with its inbox.
+	// Thread returns the thread's row, without its mailbox.
 	Thread(ctx context.Context, thread string) (Thread, error)
 
-	// List returns the rows that match q, without their inboxes. Threads with
-	// no records are left out.
+	// List returns the rows that match q, without their mailboxes. Threads with
+	// no records are left out, except as Query says.
 	List(ctx context.Context, q Query) ([]Thread, error)
-
-	// Post adds a message to the thread's inbox. It needs no lease. It returns
-	// ErrInboxFull if MaxInbox messages are waiting.
-	Post(ctx context.Context, thread string, body []byte) error
 
 	// Compact atomically replaces the records up to and including r.Seq with r,
 	// sets First to r.Seq, and raises Base to it. It needs no lease, since r
@@ -57,9 +56,10 @@ type Store interface {
 	// this Incarnation, and ErrConflict unless First <= r.Seq <= Last.
 	Compact(ctx context.Context, thread, incarnation string, r Record) error
 
-	// Delete removes the leased thread and all that belongs to it.
+	// Delete removes the leased thread and its mail.
 	Delete(ctx context.Context, l Lease) error
 
+	Mailroom
 	Items
 
 	// Close releases the store's resources. Later calls of the other methods
@@ -117,11 +117,12 @@ type Write struct {
 	// Seq numbers the first of Records. The first write to an empty thread may
 	// start above 1, which is how a pruned thread is copied.
 	Seq     int64
-	Records [][]byte // at least one
-	Base    int64    // if not 0, the thread's new Base, or First if that is greater
-	Summary *Summary // if not nil, the thread's new Summary
-	Ack     int64    // removes the inbox messages with IDs up to this one
-	Release bool     // also gives up the lease
+	Records [][]byte
+	Base    int64                // if not 0, the thread's new Base, or First if that is greater
+	Summary *Summary             // if not nil, the thread's new Summary
+	Ack     []string             // removes the messages with these IDs, where they are waiting
+	Park    map[string]time.Time // gives those with these IDs another Wake
+	Release bool                 // also gives up the lease
 }
 
 // Last returns the sequence number of the last of w's records.
@@ -145,29 +146,25 @@ type Thread struct {
 	Created     time.Time // on the store's clock
 	Updated     time.Time // of the last write with a Summary, else Created
 	Held        bool      // someone holds a live lease
-	Inbox       []Message // oldest first
+	Inbox       []Message // from Claim and Take alone: the whole mailbox, oldest first
 
-	// Vacated, from Claim alone, says that the holder before released the lease or is
+	// Vacated, from Claim and Take alone, says that the holder before released the lease or is
 	// known to be dead. A store that cannot tell leaves it false, and a driver then
 	// waits for that holder's sends to time out before it trusts a Check.
 	Vacated bool
 }
 
-// Message is an entry of a thread's inbox.
-type Message struct {
-	ID   int64 // positive, rising, and never reused within a thread
-	Body []byte
-}
-
 // Query selects threads. Every field that is set must match. The result is in
-// order of Updated, newest first, then of ID, descending; with Due, it is in
-// order of Wake, oldest first, then of ID, and After is ignored.
+// order of Updated, newest first, then of ID, descending.
+//
+// With Due, it is the threads that Take would consider, in its order and then that of
+// ID, and After is ignored. One that has mail and no records yet has only an ID, and
+// the Graph and owner of that mail.
 type Query struct {
 	Graph  string
 	Status string
 	Labels map[string]string
-	Due    bool   // Wake is set and has come, on the store's clock, and no one holds the lease
-	Mail   bool   // the inbox is not empty
+	Due    bool   // as Mailroom defines it
 	After  Cursor // only threads that follow this place in the order
 	Limit  int    // 100 if 0
 }
@@ -182,11 +179,11 @@ type Cursor struct {
 // Limits that every store enforces, with ErrInvalid. IDs, keys and labels are
 // valid UTF-8 without NUL, and are matched literally.
 const (
-	MaxRecord = 64 << 20 // bytes in a record or an item's value
+	MaxRecord = 64 << 20 // bytes in a record, a message or an item's value
 	MaxID     = 512      // bytes in a thread's ID, a graph's name, or a label's key or value
 	MaxKey    = 2048     // bytes in an item's key
 	MaxLabels = 64       // labels on a thread
-	MaxInbox  = 64       // messages in an inbox, each of at most MaxKey bytes
+	MaxInbox  = 1000     // messages in a mailbox
 
 	MaxSeq = 1<<32 - 1 // a record's sequence number
 
@@ -206,6 +203,6 @@ var (
 	ErrDamaged   = sentinel.New("damaged", "stored data is damaged")
 	ErrTooNew    = sentinel.New("too_new", "stored by a newer version of Belay")
 
-	// ErrInboxFull is an ErrInvalid that passes once the driver reads its mail.
-	ErrInboxFull = fmt.Errorf("%w: the inbox already holds %d messages", ErrInvalid, MaxInbox)
+	// ErrInboxFull is an ErrInvalid that passes once some of the mail is applied or withdrawn.
+	ErrInboxFull = fmt.Errorf("%w: the mailbox already holds %d messages", ErrInvalid, MaxInbox)
 )

@@ -87,8 +87,15 @@ func (s Summary) check() error {
 }
 
 func (w Write) check() error {
-	if len(w.Records) == 0 {
-		return invalid("a write needs at least one record")
+	for _, id := range w.Ack {
+		if err := checkMessage(id); err != nil {
+			return err
+		}
+	}
+	for id, wake := range w.Park {
+		if err := cmp.Or(checkMessage(id), checkTime("the year of the wake time", wake)); err != nil {
+			return err
+		}
 	}
 	for _, r := range w.Records {
 		if err := checkSize("a record", len(r), MaxRecord); err != nil {
@@ -100,10 +107,12 @@ func (w Write) check() error {
 			return err
 		}
 	}
+	if len(w.Records) == 0 {
+		return cmp.Or(checkRange("the sequence number of a write with no records", w.Seq, 0, 0), checkRange("its base", w.Base, 0, 0))
+	}
 	return cmp.Or(
 		checkRange("the sequence number", w.Seq, 1, MaxSeq-int64(len(w.Records))+1),
 		checkRange("the base", w.Base, 0, w.Last()),
-		checkAtLeast("the acknowledged message", w.Ack, 0),
 	)
 }
 
@@ -113,5 +122,39 @@ func (q Query) check() error {
 		checkText("the cursor's ID", q.After.ID, MaxID),
 		checkTime("the year of the cursor", q.After.Updated),
 		checkAtLeast("the limit", int64(q.Limit), 0),
+	)
+}
+
+func checkMessage(id string) error { return checkName("the message's ID", id, MaxKey) }
+
+func checkTexts(what string, texts []string) error {
+	for _, text := range texts {
+		if err := checkText(what, text, MaxID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m Message) check() error {
+	return cmp.Or(
+		checkThread(m.Thread), checkMessage(m.ID),
+		checkText("the graph's name", m.Graph, MaxID), checkText("the owner", m.Owner, MaxID),
+		checkTime("the year of the wake time", m.Wake), checkSize("the message", len(m.Body), MaxRecord),
+	)
+}
+
+func (q MailQuery) check() error {
+	return cmp.Or(
+		checkTexts("a thread's ID", q.Threads), checkTexts("the prefix, owner or cursor", []string{q.Prefix, q.Owner, q.AfterThread}),
+		checkAtLeast("the limit", int64(q.Limit), 0),
+	)
+}
+
+func (q Take) check() error {
+	return cmp.Or(
+		checkName("the lease's token", q.Token, MaxID), checkTTL(q.TTL, 1),
+		checkAtLeast("the number of graphs", int64(len(q.Graphs)), 1), checkTexts("a graph's name", q.Graphs),
+		checkTexts("an owner", q.Skip), checkAtLeast("the limit", int64(q.Limit), 1),
 	)
 }
