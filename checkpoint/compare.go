@@ -91,7 +91,10 @@ func (t threadImage) sum() [sha256.Size]byte {
 		text = fmt.Appendf(text, " %x", sha256.Sum256(record))
 	}
 	for _, m := range t.Inbox {
-		text = fmt.Appendf(text, " %q", m.Body)
+		text = fmt.Appendf(text, " %q %t %d %x", m.ID, m.Opens, m.Wake.UnixMicro(), sha256.Sum256(m.Body))
+		if t.Last == 0 { // Otherwise the row says whose it is, and Post may have filled that in.
+			text = fmt.Appendf(text, " %q %q", m.Graph, m.Owner)
+		}
 	}
 	return sha256.Sum256(text)
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -34,8 +36,9 @@ const (
 )
 
 // Copy copies threads and items from src, which it only reads, to dst. Each
-// thread arrives whole, as it was at one moment, with its inbox and Incarnation.
-// Created and Updated become the time of the copy.
+// thread arrives whole, as it was at one moment, with its mailbox and Incarnation.
+// Mail for threads that do not exist yet is copied too. Created, Updated and Posted
+// become the time of the copy.
 //
 // Copy can be run again, after a failure or to add the records that src has
 // gained. It overwrites nothing: what differs in dst is left alone, the rest is
@@ -191,10 +194,33 @@ func (c *copier) count(counter *int, copied bool, err error) error {
 	return nil
 }
 
-// allThreads lists every thread, oldest first. One that is updated meanwhile
+// allThreads lists every thread, and then the IDs that have only mail.
+func allThreads(ctx context.Context, s Store) ([]string, error) {
+	// Mail is read first, so that one which becomes a thread meanwhile is in either list.
+	mailboxes := map[string]bool{}
+	for q := (MailQuery{AfterSeq: math.MaxInt64, Limit: itemPage}); ; {
+		mail, err := s.Mail(ctx, q)
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range mail {
+			mailboxes[m.Thread], q.AfterThread = true, m.Thread
+		}
+		if len(mail) < q.Limit {
+			break
+		}
+	}
+	ids, err := listThreads(ctx, s)
+	for _, id := range ids {
+		delete(mailboxes, id)
+	}
+	return append(ids, slices.Sorted(maps.Keys(mailboxes))...), err
+}
+
+// listThreads lists every thread, oldest first. One that is updated meanwhile
 // jumps behind the cursor, so the newest are listed again, in ever larger pages,
 // until a single page covers all that has moved.
-func allThreads(ctx context.Context, s Store) ([]string, error) {
+func listThreads(ctx context.Context, s Store) ([]string, error) {
 	var ids []string
 	var since time.Time
 	seen := map[string]bool{}

@@ -6,13 +6,14 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 )
 
 const copyLease = 30 * time.Second
 
-// threadImage is a thread's row and all its records, from one moment.
+// threadImage is a thread's row, its mailbox and all its records, from one moment.
 type threadImage struct {
 	Thread
 	records [][]byte
@@ -20,9 +21,49 @@ type threadImage struct {
 
 func (t threadImage) record(seq int64) []byte { return t.records[seq-t.First] }
 
+// readRow returns a thread's row and its mailbox from one moment, or else a message
+// could be missing from both the mailbox and the log. With mail alone, it has only an ID.
+func readRow(ctx context.Context, s Store, id string) (Thread, error) {
+	for {
+		row, missing := s.Thread(ctx, id)
+		if missing != nil && !errors.Is(missing, ErrNotFound) {
+			return Thread{}, missing
+		}
+		mail, err := readMailbox(ctx, s, id)
+		if err != nil {
+			return Thread{}, err
+		}
+		later, err := s.Thread(ctx, id)
+		if err != nil && !errors.Is(err, ErrNotFound) {
+			return Thread{}, err
+		}
+		switch {
+		case later.Incarnation != row.Incarnation || later.Last != row.Last:
+			continue
+		case missing != nil && len(mail) == 0:
+			return Thread{}, missing
+		case row.Last == 0:
+			return Thread{ID: id, Inbox: mail}, nil
+		}
+		row.Inbox = mail
+		return row, nil
+	}
+}
+
+func readMailbox(ctx context.Context, s Store, id string) ([]Message, error) {
+	mail, err := s.Mail(ctx, MailQuery{Threads: []string{id}, Limit: math.MaxInt32})
+	_, decrypts := s.(*encrypted)
+	for _, m := range mail {
+		if decrypts && keyID(m.Body) != "" {
+			return nil, fmt.Errorf("read message %q of thread %q: %w, or it is damaged", m.ID, id, ErrWrongKey)
+		}
+	}
+	return mail, err
+}
+
 func readImage(ctx context.Context, s Store, id string) (threadImage, error) {
 	for {
-		row, err := s.Thread(ctx, id)
+		row, err := readRow(ctx, s, id)
 		if err != nil || row.Last == 0 {
 			return threadImage{Thread: row}, err
 		}
@@ -68,7 +109,7 @@ func agree(a, b threadImage) bool {
 
 func copyThread(ctx context.Context, dst, src Store, id string) (copied bool, err error) {
 	from, err := readImage(ctx, src, id)
-	if err != nil || from.Last == 0 {
+	if err != nil || from.Last == 0 && len(from.Inbox) == 0 {
 		return false, err
 	}
 	to, err := readImage(ctx, dst, id)
@@ -123,8 +164,15 @@ func extend(ctx context.Context, dst Store, from threadImage, to Thread) (err er
 		w.Base = from.Base
 	}
 	w.Records = from.records[w.Seq-from.First:]
-	if n := len(row.Inbox); n > 0 {
-		w.Ack = row.Inbox[n-1].ID // An earlier copy's mail gives way to today's.
+	if len(row.Inbox) > 0 {
+		// An earlier copy's mail gives way to today's, which may use the same IDs.
+		var stale Write
+		for _, m := range row.Inbox {
+			stale.Ack = append(stale.Ack, m.ID)
+		}
+		if err := dst.Append(ctx, l, stale); err != nil {
+			return err
+		}
 	}
 	if _, err := postMissing(ctx, dst, from.Thread, nil); err != nil {
 		return err
@@ -135,11 +183,17 @@ func extend(ctx context.Context, dst Store, from threadImage, to Thread) (err er
 // postMissing posts those of t's messages that are not among the present ones.
 func postMissing(ctx context.Context, dst Store, t Thread, present []Message) (posted bool, err error) {
 	for _, m := range t.Inbox {
-		if i := slices.IndexFunc(present, func(p Message) bool { return bytes.Equal(p.Body, m.Body) }); i >= 0 {
-			present = slices.Delete(present, i, i+1)
+		if slices.ContainsFunc(present, func(p Message) bool { return p.ID == m.ID }) {
 			continue
 		}
-		if err := dst.Post(ctx, t.ID, m.Body); err != nil {
+		m.Urgent = true
+		_, err := dst.Post(ctx, m)
+		if errors.Is(err, ErrConflict) && t.Last > 0 {
+			// The thread has changed its graph or owner while mail was waiting.
+			m.Graph, m.Owner = "", ""
+			_, err = dst.Post(ctx, m)
+		}
+		if err != nil {
 			return false, err
 		}
 		posted = true

@@ -29,7 +29,9 @@ var ErrWrongKey = fmt.Errorf("%w: none of the given keys encrypted this data", E
 // store must pass each call's context on.
 //
 // A message that reached s unencrypted cannot be trusted. It is delivered
-// with no body, so that it can be acknowledged and does not block the thread.
+// with no body, so that it can be acknowledged and does not block the thread. One
+// that these keys cannot decrypt is delivered as it was stored. Take leaves out
+// Records that they cannot decrypt, and Read says why.
 func Encrypt(s Store, keys ...[]byte) (Store, error) {
 	if s == nil {
 		return nil, invalid("there is no store to encrypt")
@@ -101,6 +103,10 @@ func (e *encrypted) Read(ctx context.Context, thread string, from, to int64) ([]
 	if err != nil {
 		return nil, err
 	}
+	return e.openRecords(thread, records)
+}
+
+func (e *encrypted) openRecords(thread string, records []Record) (_ []Record, err error) {
 	for i, r := range records {
 		if records[i].Data, err = e.keys.open(place{recordKind, thread, r.Seq}, r.Data); err != nil {
 			return nil, fmt.Errorf("read record %d of thread %q: %w", r.Seq, thread, err)
@@ -109,38 +115,42 @@ func (e *encrypted) Read(ctx context.Context, thread string, from, to int64) ([]
 	return records, nil
 }
 
-func (e *encrypted) Post(ctx context.Context, thread string, body []byte) error {
+func (e *encrypted) Post(ctx context.Context, m Message) (Message, error) {
 	ctx, err := e.keyed(ctx)
 	if err != nil {
-		return err
+		return Message{}, err
 	}
-	// A message under the wrong key would stop the thread's rightful driver.
-	t, err := e.Store.Thread(ctx, thread)
-	if err == nil {
-		_, err = e.Read(ctx, thread, t.Last, t.Last)
-	}
+	m.Body = e.keys.seal(place{messageKind, m.Thread, 0}, m.Body)
+	stored, err := e.Store.Post(ctx, m)
 	if err != nil {
-		return err
+		return Message{}, err
 	}
-	return e.Store.Post(ctx, thread, e.keys.seal(place{messageKind, thread, 0}, body))
+	stored.Body = e.openBody(stored)
+	return stored, nil
 }
 
-func (e *encrypted) openInbox(t Thread, err error) (Thread, error) {
+// openBody cannot fail, since a message must be delivered before it can be removed.
+func (e *encrypted) openBody(m Message) []byte {
+	if !isSealed(m.Body) {
+		return nil
+	}
+	body, err := e.keys.open(place{messageKind, m.Thread, 0}, m.Body)
 	if err != nil {
-		return Thread{}, err
+		return m.Body
 	}
-	for i, m := range t.Inbox {
-		if !isSealed(m.Body) {
-			t.Inbox[i].Body = nil
-		} else if t.Inbox[i].Body, err = e.keys.open(place{messageKind, t.ID, 0}, m.Body); err != nil {
-			return Thread{}, fmt.Errorf("read message %d of thread %q: %w", m.ID, t.ID, err)
-		}
-	}
-	return t, nil
+	return body
 }
 
-func (e *encrypted) Thread(ctx context.Context, thread string) (Thread, error) {
-	return e.openInbox(e.Store.Thread(ctx, thread))
+func (e *encrypted) openMail(mail []Message) {
+	for i, m := range mail {
+		mail[i].Body = e.openBody(m)
+	}
+}
+
+func (e *encrypted) Mail(ctx context.Context, q MailQuery) ([]Message, error) {
+	mail, err := e.Store.Mail(ctx, q)
+	e.openMail(mail)
+	return mail, err
 }
 
 func (e *encrypted) Claim(ctx context.Context, l Lease, ttl time.Duration, create bool) (Thread, error) {
@@ -149,13 +159,22 @@ func (e *encrypted) Claim(ctx context.Context, l Lease, ttl time.Duration, creat
 		return Thread{}, err
 	}
 	t, err := e.Store.Claim(ctx, l, ttl, create)
+	e.openMail(t.Inbox)
+	return t, err
+}
+
+func (e *encrypted) Take(ctx context.Context, q Take) (Batch, error) {
+	ctx, err := e.keyed(ctx)
 	if err != nil {
-		return Thread{}, err
+		return Batch{}, err
 	}
-	if t, err = e.openInbox(t, nil); err != nil {
-		return Thread{}, errors.Join(err, e.Release(ctx, l))
+	batch, err := e.Store.Take(ctx, q)
+	for i, t := range batch.Threads {
+		e.openMail(t.Inbox)
+		// With no records, the taker calls Read and gets the error for this thread alone.
+		batch.Threads[i].Records, _ = e.openRecords(t.ID, t.Records)
 	}
-	return t, nil
+	return batch, err
 }
 
 func (e *encrypted) Put(ctx context.Context, it Item, ttl time.Duration) (int64, error) {

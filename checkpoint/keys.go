@@ -88,12 +88,25 @@ func (c *contents) addThread(ctx context.Context, s Store, t Thread) error {
 	return nil
 }
 
+// addMail goes by the first message that q selects.
+func (c *contents) addMail(ctx context.Context, s Store, q MailQuery) error {
+	q.Limit = 1
+	mail, err := s.Mail(ctx, q)
+	for _, m := range mail {
+		c.add(m.Body)
+	}
+	return err
+}
+
 func surveyThreads(ctx context.Context, s Store, ids ...string) (contents, error) {
 	var found contents
 	for _, id := range ids {
 		t, err := s.Thread(ctx, id)
-		if err == nil {
+		switch {
+		case t.Last > 0:
 			err = found.addThread(ctx, s, t)
+		case err == nil || errors.Is(err, ErrNotFound):
+			err = found.addMail(ctx, s, MailQuery{Threads: []string{id}})
 		}
 		if err != nil && !isUnreadable(err) {
 			return found, err
@@ -117,7 +130,8 @@ func keysOf(ctx context.Context, s Store, chosen []string) ([]string, error) {
 }
 
 // survey finds out from the data how a store is encrypted, since one can be so and
-// have no keysNote. It looks at one page of the newest threads and one of items.
+// have no keysNote. It looks at one page of the newest threads and one of items,
+// and at mail if there are none.
 // If wanted is not nil, it goes on until it has found such a key or seen everything.
 func survey(ctx context.Context, s Store, wanted func(id string) bool) (contents, error) {
 	var found contents
@@ -142,6 +156,10 @@ func survey(ctx context.Context, s Store, wanted func(id string) bool) (contents
 			afterItem = it.Key
 		}
 		seenAll := len(rows) < surveyPage && len(items) < surveyPage
+		if seenAll && found.empty() {
+			err := found.addMail(ctx, s, MailQuery{})
+			return found, err
+		}
 		if seenAll || wanted == nil || slices.ContainsFunc(found.keys, wanted) {
 			return found, nil
 		}

@@ -16,8 +16,8 @@ var ErrMoved = fmt.Errorf("%w: it was moved", ErrClosed)
 // are Sealers, and Guard and Encrypt pass the method on.
 type Sealer interface {
 	// SetSealed durably seals or unseals the store. Once it has returned from sealing,
-	// no process changes a thread, a lease or an item: a call that would, even one that
-	// began earlier, returns ErrMoved. Reads go on. It may be repeated.
+	// no process changes a thread, a lease, a message or an item: a call that would, even
+	// one that began earlier, returns ErrMoved. Reads go on. It may be repeated.
 	SetSealed(ctx context.Context, sealed bool) error
 }
 
@@ -145,7 +145,11 @@ func checkEmpty(ctx context.Context, dst Store, state moveState) error {
 	if err != nil {
 		return err
 	}
-	if len(rows) > 0 || len(items) > 0 {
+	mail, err := dst.Mail(ctx, MailQuery{Limit: 1})
+	if err != nil {
+		return err
+	}
+	if len(rows) > 0 || len(items) > 0 || len(mail) > 0 {
 		return fmt.Errorf("%w: it is not empty: move to a new store", ErrConflict)
 	}
 	return nil

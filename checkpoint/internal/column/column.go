@@ -110,15 +110,7 @@ func CheckVersion(stored, known int) error {
 
 // Plain reports whether w adds one record and does nothing else, as most do.
 func Plain(w checkpoint.Write) bool {
-	return len(w.Records) == 1 && w.Base == 0 && w.Summary == nil && w.Ack == 0 && !w.Release
-}
-
-// Inbox numbers the messages that are waiting, given the ID of the last.
-func Inbox[T string | []byte](last int64, bodies []T) (inbox []checkpoint.Message) {
-	for i, body := range bodies {
-		inbox = append(inbox, checkpoint.Message{ID: last - int64(len(bodies)-1-i), Body: []byte(body)})
-	}
-	return inbox
+	return len(w.Records) == 1 && w.Base == 0 && w.Summary == nil && len(w.Ack)+len(w.Park) == 0 && !w.Release
 }
 
 // Only returns the one result of a search, or ErrNotFound.
