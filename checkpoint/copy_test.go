@@ -17,8 +17,8 @@ import (
 // hooked runs a function before each call of some methods.
 type hooked struct {
 	checkpoint.Store
-	list, read func()
-	append     func() error
+	list, read, mail func()
+	append           func() error
 }
 
 func (h hooked) List(ctx context.Context, q checkpoint.Query) ([]checkpoint.Thread, error) {
@@ -33,6 +33,13 @@ func (h hooked) Read(ctx context.Context, thread string, from, to int64) ([]chec
 		h.read()
 	}
 	return h.Store.Read(ctx, thread, from, to)
+}
+
+func (h hooked) Mail(ctx context.Context, q checkpoint.MailQuery) ([]checkpoint.Message, error) {
+	if h.mail != nil && len(q.Threads) > 0 {
+		h.mail()
+	}
+	return h.Store.Mail(ctx, q)
 }
 
 func (h hooked) Append(ctx context.Context, l checkpoint.Lease, w checkpoint.Write) error {
@@ -72,7 +79,7 @@ func TestCopyCatchesUp(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, 59*time.Minute, time.Until(it.Expires))
 
-		require.NoError(t, src.Post(ctx, "t", []byte("mail")))
+		require.NoError(t, errorOf(src.Post(ctx, letter("t", "mail"))))
 		requireCopy(t, dst, src, checkpoint.CopyReport{Threads: 1, Unchanged: 100})
 		add(t, src, "t", "c")
 		require.NoError(t, src.Compact(ctx, "t", row.Incarnation, checkpoint.Record{Seq: 2, Data: []byte("ab")}))
@@ -137,7 +144,7 @@ func TestCopyMergesStoresThatHaveNothingInCommon(t *testing.T) {
 func TestCopyStartsAgainAfterAFailure(t *testing.T) {
 	ctx, src, dst, failure := t.Context(), checkpoint.NewMemory(), checkpoint.NewMemory(), errors.New("failure")
 	add(t, src, "t", "a")
-	require.NoError(t, src.Post(ctx, "t", []byte("mail")))
+	require.NoError(t, errorOf(src.Post(ctx, letter("t", "mail"))))
 	_, err := checkpoint.Copy(ctx, hooked{Store: dst, append: func() error { return failure }}, src, checkpoint.CopyOptions{})
 	require.ErrorIs(t, err, failure)
 	_, err = dst.Claim(ctx, checkpoint.Lease{Thread: "t", Token: "abandoned"}, time.Nanosecond, true)
@@ -180,4 +187,35 @@ func TestCopyOfChosenThreads(t *testing.T) {
 	require.Equal(t, checkpoint.CopyReport{Threads: 1}, report)
 	_, err = checkpoint.Copy(t.Context(), dst, src, checkpoint.CopyOptions{Threads: []string{"typo"}})
 	require.ErrorIs(t, err, checkpoint.ErrNotFound)
+}
+
+func TestCopyCarriesEveryMailboxInOrder(t *testing.T) {
+	src, dst := checkpoint.NewMemory(), checkpoint.NewMemory()
+	post(t, src, checkpoint.Message{Thread: "t", ID: "early", Wake: checkpoint.Never()})
+	add(t, src, "t", "a")
+	for i := range checkpoint.MaxInbox + 1 {
+		post(t, src, checkpoint.Message{Thread: "t", ID: fmt.Sprint(i), Urgent: true})
+	}
+	for i := range 100 {
+		id := fmt.Sprint("unborn", i)
+		post(t, src, letter(id, "z"), checkpoint.Message{Thread: id, ID: "a", Graph: "g", Owner: "ann", Opens: true})
+	}
+	requireCopy(t, dst, src, checkpoint.CopyReport{Threads: 101})
+	require.Equal(t, mailOf(t, src), mailOf(t, dst))
+	requireCopy(t, dst, src, checkpoint.CopyReport{Unchanged: 101})
+}
+
+func TestCopyHasAMessageInTheMailboxOrTheLogButNotBoth(t *testing.T) {
+	ctx, src, dst := t.Context(), checkpoint.NewMemory(), checkpoint.NewMemory()
+	post(t, src, letter("t", "applied"), letter("t", "waiting"))
+	requireCopy(t, dst, src, checkpoint.CopyReport{Threads: 1})
+	l := checkpoint.Lease{Thread: "t", Token: "driver"}
+	require.NoError(t, errorOf(src.Claim(ctx, l, time.Hour, true)))
+	apply := sync.OnceFunc(func() {
+		require.NoError(t, src.Append(ctx, l, checkpoint.Write{Seq: 1, Records: [][]byte{[]byte("applied")}, Ack: []string{"applied"}}))
+	})
+	_, err := checkpoint.Copy(ctx, dst, hooked{Store: src, mail: apply}, checkpoint.CopyOptions{})
+	require.NoError(t, err)
+	require.Equal(t, []string{"applied"}, logOf(t, dst, "t"))
+	require.Equal(t, mailOf(t, src), mailOf(t, dst))
 }

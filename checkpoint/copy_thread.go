@@ -53,7 +53,10 @@ func readRow(ctx context.Context, s Store, id string) (Thread, error) {
 func readMailbox(ctx context.Context, s Store, id string) ([]Message, error) {
 	mail, err := s.Mail(ctx, MailQuery{Threads: []string{id}, Limit: math.MaxInt32})
 	_, decrypts := s.(*encrypted)
-	for _, m := range mail {
+	for i, m := range mail {
+		if m.Wake.IsZero() { // Post would take that for the present.
+			mail[i].Wake = m.Wake.Add(time.Microsecond)
+		}
 		if decrypts && keyID(m.Body) != "" {
 			return nil, fmt.Errorf("read message %q of thread %q: %w, or it is damaged", m.ID, id, ErrWrongKey)
 		}

@@ -2,9 +2,9 @@ package checkpoint_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"encoding/hex"
-	"errors"
 	"testing"
 	"time"
 
@@ -39,6 +39,28 @@ func add(t *testing.T, s checkpoint.Store, thread string, records ...string) che
 	return row
 }
 
+func letter(thread, text string) checkpoint.Message {
+	return checkpoint.Message{Thread: thread, ID: text, Body: []byte(text)}
+}
+
+func post(t *testing.T, s checkpoint.Store, mail ...checkpoint.Message) {
+	t.Helper()
+	for _, m := range mail {
+		require.NoError(t, errorOf(s.Post(t.Context(), m)))
+	}
+}
+
+// mailOf returns all of a store's mail, without what the store sets.
+func mailOf(t *testing.T, s checkpoint.Store) []checkpoint.Message {
+	t.Helper()
+	mail, err := s.Mail(t.Context(), checkpoint.MailQuery{Limit: 1 << 20})
+	require.NoError(t, err)
+	for i := range mail {
+		mail[i].Seq, mail[i].Posted = 0, time.Time{}
+	}
+	return mail
+}
+
 func logOf(t *testing.T, s checkpoint.Store, thread string) (log []string) {
 	t.Helper()
 	records, err := s.Read(t.Context(), thread, 1, 0)
@@ -58,16 +80,15 @@ func TestNoPlaintextReachesTheStore(t *testing.T) {
 	s := encrypt(t, inner, newKey)
 	row := add(t, s, "t", "secret", "secret", "secret")
 	require.NoError(t, s.Compact(ctx, "t", row.Incarnation, checkpoint.Record{Seq: 2, Data: []byte("secret")}))
-	require.NoError(t, errors.Join(s.Post(ctx, "t", []byte("secret")), s.Post(ctx, "t", []byte("secret"))))
+	post(t, s, letter("t", "secret"), checkpoint.Message{Thread: "t", ID: "same", Body: []byte("secret")})
 	_, err := s.Put(ctx, checkpoint.Item{Key: "k", Value: []byte("secret")}, 0)
 	require.NoError(t, err)
 
-	row, err = inner.Thread(ctx, "t")
-	require.NoError(t, err)
+	mail := mailOf(t, inner)
 	it, err := inner.Get(ctx, "k")
 	require.NoError(t, err)
 	seen := map[string]bool{}
-	for _, stored := range append(logOf(t, inner, "t"), string(row.Inbox[0].Body), string(row.Inbox[1].Body), string(it.Value)) {
+	for _, stored := range append(logOf(t, inner, "t"), string(mail[0].Body), string(mail[1].Body), string(it.Value)) {
 		require.NotContains(t, stored, "secret")
 		seen[stored] = true
 	}
@@ -95,16 +116,61 @@ func TestWrongKeyHarmsNothing(t *testing.T) {
 	ctx, inner := t.Context(), checkpoint.Unguarded(checkpoint.NewMemory())
 	right, wrong := encrypt(t, inner, newKey), encrypt(t, inner, oldKey)
 	add(t, right, "t", "a")
-	require.NoError(t, right.Post(ctx, "t", []byte("mail")))
-	require.ErrorIs(t, wrong.Post(ctx, "t", []byte("mail")), checkpoint.ErrWrongKey)
+	require.NoError(t, errorOf(right.Post(ctx, letter("t", "mail"))))
+	require.ErrorIs(t, errorOf(wrong.Post(ctx, letter("t", "mail"))), checkpoint.ErrWrongKey)
 	_, err := wrong.Claim(ctx, checkpoint.Lease{Thread: "t", Token: "wrong"}, time.Hour, false)
 	require.ErrorIs(t, err, checkpoint.ErrWrongKey)
-	require.NoError(t, inner.Post(ctx, "t", []byte("no key at all")))
-	require.Equal(t, []checkpoint.Message{{ID: 1, Body: []byte("mail")}, {ID: 2}}, add(t, right, "t", "b").Inbox)
+	require.NoError(t, errorOf(inner.Post(ctx, letter("t", "no key at all"))))
+	inbox := add(t, right, "t", "b").Inbox
+	require.Equal(t, [][]byte{[]byte("mail"), nil}, [][]byte{inbox[0].Body, inbox[1].Body})
 
 	add(t, inner, "plain", "a")
 	_, err = right.Read(ctx, "plain", 0, 0)
 	require.ErrorContains(t, err, "not encrypted")
+}
+
+// eager returns the records of every thread that it takes.
+type eager struct{ checkpoint.Store }
+
+func (e eager) Take(ctx context.Context, q checkpoint.Take) (checkpoint.Batch, error) {
+	batch, err := e.Store.Take(ctx, q)
+	for i := 0; i < len(batch.Threads) && err == nil; i++ {
+		batch.Threads[i].Records, err = e.Read(ctx, batch.Threads[i].ID, 0, 0)
+	}
+	return batch, err
+}
+
+func TestWhatCannotBeDecryptedHoldsUpNothingElse(t *testing.T) {
+	ctx, inner := t.Context(), checkpoint.NewMemory()
+	behind, ahead := encrypt(t, eager{inner}, oldKey), encrypt(t, inner, newKey, oldKey)
+	add(t, behind, "a", "old")
+	post(t, behind, letter("a", "old"))
+	add(t, ahead, "b", "new")
+	post(t, ahead, letter("b", "new"))
+	sealed := mailOf(t, inner)[1].Body
+
+	mail := mailOf(t, behind)
+	require.Equal(t, [][]byte{[]byte("old"), sealed}, [][]byte{mail[0].Body, mail[1].Body})
+	batch, err := behind.Take(ctx, checkpoint.Take{Token: "x", TTL: time.Hour, Graphs: []string{"g"}, Limit: 9})
+	require.NoError(t, err)
+	require.Equal(t, []checkpoint.Record{{Seq: 1, Data: []byte("old")}}, batch.Threads[0].Records)
+	require.Equal(t, "old", string(batch.Threads[0].Inbox[0].Body))
+	require.Nil(t, batch.Threads[1].Records)
+	require.Equal(t, sealed, batch.Threads[1].Inbox[0].Body)
+
+	post(t, ahead, letter("c", "new"))
+	_, err = checkpoint.Copy(ctx, checkpoint.NewMemory(), behind, checkpoint.CopyOptions{Threads: []string{"c"}})
+	require.ErrorIs(t, err, checkpoint.ErrWrongKey, "a copy would lose it for good")
+}
+
+func TestMailAloneMakesAStorePlainOrEncrypted(t *testing.T) {
+	ctx, plain, inner := t.Context(), checkpoint.NewMemory(), checkpoint.NewMemory()
+	post(t, plain, letter("t", "mail"))
+	require.ErrorIs(t, errorOf(encrypt(t, plain, newKey).Post(ctx, letter("t", "more"))), checkpoint.ErrWrongKey)
+
+	post(t, encrypt(t, inner, newKey), letter("t", "mail"))
+	_, err := checkpoint.Copy(ctx, plain, inner, checkpoint.CopyOptions{Threads: []string{"t"}})
+	require.ErrorIs(t, err, checkpoint.ErrWrongKey)
 }
 
 func TestAlteredOrMovedDataIsRefused(t *testing.T) {

@@ -49,8 +49,11 @@ func (w watched) Release(ctx context.Context, l checkpoint.Lease) error {
 	return w.do("Release", func() error { return w.Store.Release(ctx, l) })
 }
 
-func (w watched) Post(ctx context.Context, thread string, body []byte) error {
-	return w.do("Post", func() error { return w.Store.Post(ctx, thread, body) })
+func (w watched) Post(ctx context.Context, m checkpoint.Message) (checkpoint.Message, error) {
+	if err := w.before("Post"); err != nil {
+		return checkpoint.Message{}, err
+	}
+	return w.Store.Post(ctx, m)
 }
 
 func (w watched) Remove(ctx context.Context, key string, version int64) error {
@@ -88,7 +91,8 @@ func beforeSealing(s checkpoint.Store, f func()) checkpoint.Store {
 func filled(t *testing.T, s checkpoint.Store) checkpoint.Store {
 	add(t, s, "t", "a", "b")
 	add(t, s, "u", "c")
-	require.NoError(t, s.Post(t.Context(), "t", []byte("mail")))
+	require.NoError(t, errorOf(s.Post(t.Context(), letter("t", "mail"))))
+	post(t, s, letter("unborn", "mail"))
 	put(t, s, "k", "v", 0)
 	put(t, s, "brief", "v", time.Hour)
 	return s
@@ -101,6 +105,7 @@ func requireFilledAndOpen(t *testing.T, s checkpoint.Store) {
 	items, err := s.Scan(t.Context(), "", "", 0)
 	require.NoError(t, err)
 	require.Len(t, items, 2)
+	require.Len(t, mailOf(t, s), 2)
 	require.Len(t, add(t, s, "t", "next").Inbox, 1)
 }
 
@@ -225,11 +230,14 @@ func (f faulty) Append(ctx context.Context, l checkpoint.Lease, w checkpoint.Wri
 	return f.Store.Append(ctx, l, w)
 }
 
-func (f faulty) Post(ctx context.Context, thread string, body []byte) error {
-	if f.fault == "mail" {
-		return nil
+func (f faulty) Post(ctx context.Context, m checkpoint.Message) (checkpoint.Message, error) {
+	switch {
+	case f.fault == "mail" && m.Thread == "t", f.fault == "early mail" && m.Thread == "unborn":
+		return m, nil
+	case f.fault == "wake":
+		m.Wake = checkpoint.Never()
 	}
-	return f.Store.Post(ctx, thread, body)
+	return f.Store.Post(ctx, m)
 }
 
 func (f faulty) Put(ctx context.Context, it checkpoint.Item, ttl time.Duration) (int64, error) {
@@ -240,7 +248,7 @@ func (f faulty) Put(ctx context.Context, it checkpoint.Item, ttl time.Duration) 
 }
 
 func TestCopyThatFailsVerificationIsNeverOpened(t *testing.T) {
-	for _, fault := range []string{"record", "summary", "thread", "mail", "item"} {
+	for _, fault := range []string{"record", "summary", "thread", "mail", "early mail", "wake", "item"} {
 		src, dst := filled(t, checkpoint.NewMemory()), checkpoint.NewMemory()
 		err := move(t, faulty{dst, fault}, src)
 		require.ErrorIs(t, err, checkpoint.ErrConflict, fault)

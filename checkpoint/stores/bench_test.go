@@ -174,7 +174,6 @@ func BenchmarkList(b *testing.B) {
 			}{
 				{"newest", checkpoint.Query{Limit: 20}},
 				{"due", checkpoint.Query{Due: true, Graph: "rare"}},
-				{"mail", checkpoint.Query{Mail: true}},
 				{"status", checkpoint.Query{Status: "failed"}},
 				{"graph", checkpoint.Query{Graph: "rare"}},
 				{"both", checkpoint.Query{Graph: "rare", Status: "done"}},
@@ -201,7 +200,7 @@ func fill(b *testing.B, s checkpoint.Store, n int, summary *checkpoint.Summary, 
 			l := checkpoint.Lease{Thread: rand.Text(), Token: "t"}
 			_, err := s.Claim(b.Context(), l, time.Hour, true)
 			if err == nil && mail {
-				err = s.Post(b.Context(), l.Thread, nil)
+				_, err = s.Post(b.Context(), checkpoint.Message{Thread: l.Thread, ID: "m", Wake: checkpoint.Never()})
 			}
 			if err != nil {
 				return err

@@ -36,6 +36,10 @@ func withKey(t *testing.T, s checkpoint.Store, key byte) checkpoint.Store {
 	return s
 }
 
+func letter(thread, text string) checkpoint.Message {
+	return checkpoint.Message{Thread: thread, ID: text, Body: []byte(text)}
+}
+
 // extend adds a record to the thread "t".
 func extend(t *testing.T, s checkpoint.Store, record []byte) {
 	t.Helper()
@@ -53,7 +57,7 @@ func requireRefusesWrites(t *testing.T, s checkpoint.Store, want error, reason s
 	for name, err := range map[string]error{
 		"claim":           errorOf(s.Claim(ctx, checkpoint.Lease{Thread: "t", Token: "x"}, time.Hour, false)),
 		"claim a new one": errorOf(s.Claim(ctx, checkpoint.Lease{Thread: "new", Token: "x"}, time.Hour, true)),
-		"post":            s.Post(ctx, "t", []byte("mail")),
+		"post":            errorOf(s.Post(ctx, letter("t", "mail"))),
 		"compact":         s.Compact(ctx, "t", row.Incarnation, checkpoint.Record{Seq: 1}),
 		"put":             errorOf(s.Put(ctx, checkpoint.Item{Key: "new"}, 0)),
 		"remove":          s.Remove(ctx, "k", checkpoint.AnyVersion),
@@ -91,7 +95,7 @@ func TestMovedStoreRefusesEveryProgramUntilTheMoveIsUndone(t *testing.T) {
 		ctx, from, to := t.Context(), newLocation(), newLocation()
 		worker, src, dst := open(t, from), open(t, from), open(t, to)
 		extend(t, worker, []byte("a"))
-		require.NoError(t, worker.Post(ctx, "t", []byte("mail")))
+		require.NoError(t, errorOf(worker.Post(ctx, letter("t", "mail"))))
 		require.NoError(t, errorOf(worker.Put(ctx, checkpoint.Item{Key: "k", Value: []byte("v")}, time.Hour)))
 
 		report, err := checkpoint.Move(ctx, dst, src, checkpoint.MoveOptions{Destination: to})

@@ -78,7 +78,7 @@ func TestThreadsMoveThroughEveryKindOfStore(t *testing.T) {
 	_, err := src.Claim(ctx, l, time.Hour, true)
 	require.NoError(t, err)
 	require.NoError(t, src.Append(ctx, l, checkpoint.Write{Seq: 7, Records: [][]byte{{7}, {8}}, Base: 8, Summary: running, Release: true}))
-	require.NoError(t, src.Post(ctx, "t", []byte("mail")))
+	require.NoError(t, errorOf(src.Post(ctx, letter("t", "mail"))))
 	want, err := src.Thread(ctx, "t")
 	require.NoError(t, err)
 
@@ -97,6 +97,9 @@ func TestThreadsMoveThroughEveryKindOfStore(t *testing.T) {
 		require.NoError(t, err)
 		want.Created, want.Updated = got.Created, got.Updated
 		require.Equal(t, want, got)
+		mail, err := dst.Mail(ctx, checkpoint.MailQuery{})
+		require.NoError(t, err)
+		require.Len(t, mail, 1)
 		records, err := dst.Read(ctx, "t", 1, 0)
 		require.NoError(t, err)
 		require.Equal(t, []checkpoint.Record{{Seq: 7, Data: []byte{7}}, {Seq: 8, Data: []byte{8}}}, records)

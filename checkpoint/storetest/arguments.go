@@ -10,7 +10,7 @@ import (
 	"github.com/belay-go/belay/checkpoint"
 )
 
-// everyCall calls each method but Close, on the thread and the item that l names.
+// everyCall calls each method but Watch and Close, on the thread and the item that l names.
 func (s *subject) everyCall(ctx context.Context, l checkpoint.Lease) map[string]error {
 	return map[string]error{
 		"Claim":   errorOf(s.Claim(ctx, l, long, true)),
@@ -19,7 +19,9 @@ func (s *subject) everyCall(ctx context.Context, l checkpoint.Lease) map[string]
 		"Read":    errorOf(s.Read(ctx, l.Thread, 0, 0)),
 		"Thread":  errorOf(s.Thread(ctx, l.Thread)),
 		"List":    errorOf(s.List(ctx, checkpoint.Query{Graph: l.Thread})),
-		"Post":    s.Post(ctx, l.Thread, nil),
+		"Post":    errorOf(s.Post(ctx, letter(l.Thread, "m"))),
+		"Mail":    errorOf(s.Mail(ctx, checkpoint.MailQuery{Threads: []string{l.Thread}})),
+		"Take":    errorOf(s.Take(ctx, newTake(1, l.Thread))),
 		"Compact": s.Compact(ctx, l.Thread, l.Token, checkpoint.Record{Seq: 1}),
 		"Release": s.Release(ctx, l),
 		"Delete":  s.Delete(ctx, l),
@@ -57,6 +59,23 @@ var argumentChecks = []check{
 			}
 			s.scans(name+"|", "", 9, name+"|")
 		}
+		for _, name := range names {
+			s.post(message{Thread: name + "|", ID: name, Graph: name + "|", Owner: name, Body: []byte("m")})
+		}
+		for _, name := range names {
+			for _, q := range []checkpoint.MailQuery{{Threads: []string{name + "|"}}, {Prefix: name + "|"}, {Owner: name}} {
+				s.mails(q, name)
+			}
+			q := newTake(9, name+"|")
+			q.Skip = []string{name}
+			s.takes(q)
+			q.Skip = nil
+			s.takes(q, name+"|")
+			s.append(checkpoint.Lease{Thread: name + "|", Token: q.Token}, checkpoint.Write{Park: wakes{name: checkpoint.Never()}})
+			s.mails(checkpoint.MailQuery{Owner: name, Due: true})
+			s.append(checkpoint.Lease{Thread: name + "|", Token: q.Token}, checkpoint.Write{Ack: []string{name}})
+		}
+		s.mails(allMail)
 		s.save("split", checkpoint.Summary{Graph: "x:y", Status: "z", Labels: labels{"x:y": "z", "x=y": "z"}})
 		s.lists(checkpoint.Query{Graph: "x", Status: "y:z"})
 		s.lists(checkpoint.Query{Labels: labels{"x": "y:z"}})
@@ -71,6 +90,9 @@ var argumentChecks = []check{
 		s.save(id, summary)
 		s.Equal(summary, s.row(id).Summary)
 		s.lists(checkpoint.Query{Graph: summary.Graph, Status: summary.Status, Labels: summary.Labels}, id)
+		m := s.post(message{Thread: noise(5, checkpoint.MaxID), ID: key, Graph: summary.Graph, Owner: noise(6, checkpoint.MaxID)})
+		s.mails(checkpoint.MailQuery{Owner: m.Owner}, key)
+		s.takes(newTake(1, m.Graph), m.Thread)
 		s.put(key, "v", 0, 0)
 		s.scans(key, "", 1, key)
 	}},
@@ -96,7 +118,7 @@ var argumentChecks = []check{
 			"long ID":        errorOf(s.Claim(ctx, newLease(noise(1, checkpoint.MaxID+1)), long, true)),
 			"empty token":    errorOf(s.Claim(ctx, checkpoint.Lease{Thread: "u"}, long, true)),
 			"no lifetime":    s.Renew(ctx, l, 0),
-			"no records":     s.Append(ctx, l, write(1)),
+			"seq of nothing": s.Append(ctx, l, write(1)),
 			"seq 0":          s.Append(ctx, l, write(0, "a")),
 			"seq too high":   s.Append(ctx, l, write(checkpoint.MaxSeq, "a", "b")),
 			"base past last": s.Append(ctx, l, checkpoint.Write{Seq: 1, Records: [][]byte{{1}}, Base: 2}),
@@ -104,7 +126,10 @@ var argumentChecks = []check{
 			"many labels":    s.Append(ctx, l, summarized(write(1, "a"), checkpoint.Summary{Labels: many})),
 			"distant wake":   s.Append(ctx, l, summarized(write(1, "a"), checkpoint.Summary{Wake: time.Unix(1<<50, 0)})),
 			"huge snapshot":  s.Compact(ctx, "t", l.Token, checkpoint.Record{Seq: 1, Data: huge}),
-			"huge message":   s.Post(ctx, "t", huge[:checkpoint.MaxKey+1]),
+			"huge message":   errorOf(s.Post(ctx, message{Thread: "t", ID: "m", Body: huge})),
+			"no message ID":  errorOf(s.Post(ctx, letter("t", ""))),
+			"no graphs":      errorOf(s.Take(ctx, newTake(1))),
+			"empty batch":    errorOf(s.Take(ctx, newTake(0, "g"))),
 			"negative from":  errorOf(s.Read(ctx, "t", -1, 0)),
 			"negative limit": errorOf(s.List(ctx, checkpoint.Query{Limit: -1})),
 			"empty key":      errorOf(s.Put(ctx, item("", "v", 0), 0)),
@@ -120,7 +145,7 @@ var argumentChecks = []check{
 		w := checkpoint.Write{Seq: 1, Records: [][]byte{data, data}, Summary: &checkpoint.Summary{Labels: tags}}
 		s.append(l, w)
 		s.NoError(s.Compact(ctx, "t", l.Token, checkpoint.Record{Seq: 1, Data: data}))
-		s.NoError(s.Post(ctx, "t", data))
+		s.post(message{Thread: "t", ID: "m", Body: data})
 		s.NoError(errorOf(s.Put(ctx, checkpoint.Item{Key: "k", Value: data}, 0)))
 		s.Equal([][]byte{[]byte("data"), []byte("data")}, w.Records)
 
@@ -128,11 +153,11 @@ var argumentChecks = []check{
 		clear(tags)
 		clear(w.Records)
 		clear(s.row("t").Labels)
-		clear(s.row("t").Inbox[0].Body)
+		clear(s.mailbox("t")[0].Body)
 		clear(s.get("k").Value)
 		s.log("t", 0, 0, 1, "data", "data")
 		s.Equal(labels{"k": "v"}, s.row("t").Labels)
-		s.Equal("data", string(s.row("t").Inbox[0].Body))
+		s.Equal("data", string(s.mailbox("t")[0].Body))
 		s.Equal("data", string(s.get("k").Value))
 	}},
 	{"EndedContextChangesNothing", func(ctx context.Context, s *subject) {

@@ -13,7 +13,6 @@ var leaseChecks = []check{
 		s.ErrorIs(errorOf(s.Claim(ctx, newLease("t"), long, false)), checkpoint.ErrNotFound)
 		s.ErrorIs(errorOf(s.Thread(ctx, "t")), checkpoint.ErrNotFound)
 		s.ErrorIs(errorOf(s.Read(ctx, "t", 0, 0)), checkpoint.ErrNotFound)
-		s.ErrorIs(s.Post(ctx, "t", []byte("m")), checkpoint.ErrNotFound)
 		s.ErrorIs(s.Compact(ctx, "t", "i", checkpoint.Record{Seq: 1}), checkpoint.ErrNotFound)
 		s.lost(newLease("t"), 1)
 	}},
@@ -94,21 +93,20 @@ var leaseChecks = []check{
 		s.NoError(err)
 		s.False(rows[0].Vacated)
 	}},
-	{"ReleaseRemovesAnEmptyThread", func(ctx context.Context, s *subject) {
+	{"ReleaseRemovesAnEmptyThreadAndKeepsItsMail", func(ctx context.Context, s *subject) {
 		l := s.start("t")
-		s.NoError(s.Post(ctx, "t", []byte("m")))
+		s.post(letter("t", "m"))
 		s.NoError(s.Release(ctx, l))
 		s.ErrorIs(errorOf(s.Thread(ctx, "t")), checkpoint.ErrNotFound)
 		s.start("t", "a")
-		s.Empty(s.row("t").Inbox)
-		s.lists(checkpoint.Query{Mail: true})
+		s.mails(allMail, "m")
 	}},
 	{"DeleteLeavesNothingBehind", func(ctx context.Context, s *subject) {
 		s.start("before", "x")
 		labels := map[string]string{"k": "v"}
 		old := s.start("t")
 		s.append(old, summarized(write(1, "a", "b"), checkpoint.Summary{Graph: "g", Status: "s", Labels: labels, Wake: past}))
-		s.NoError(s.Post(ctx, "t", []byte("m")))
+		s.post(letter("t", "m"))
 		s.NoError(s.Delete(ctx, old))
 		s.ErrorIs(errorOf(s.Thread(ctx, "t")), checkpoint.ErrNotFound)
 		s.lost(old, 3)
@@ -122,8 +120,8 @@ var leaseChecks = []check{
 		row := s.row("t")
 		s.Equal(l.Token, row.Incarnation)
 		s.Zero(row.Summary)
-		s.Empty(row.Inbox)
-		for _, q := range []checkpoint.Query{{Graph: "g"}, {Status: "s"}, {Labels: labels}, {Due: true}, {Mail: true}} {
+		s.mails(allMail)
+		for _, q := range []checkpoint.Query{{Graph: "g"}, {Status: "s"}, {Labels: labels}, {Due: true}} {
 			s.lists(q)
 		}
 	}},

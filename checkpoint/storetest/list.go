@@ -28,9 +28,8 @@ var listChecks = []check{
 			tick()
 		}
 		s.start("empty")
-		s.NoError(s.Post(ctx, "empty", nil))
-		s.NoError(s.Post(ctx, "0", nil))
-		s.NoError(s.Post(ctx, "2", nil))
+		s.post(letter("empty", "m"))
+		s.post(letter("2", "m"))
 		s.lists(checkpoint.Query{}, "2", "1", "0")
 		s.lists(checkpoint.Query{Limit: 2}, "2", "1")
 		s.lists(checkpoint.Query{Graph: "g"}, "1", "0")
@@ -42,24 +41,17 @@ var listChecks = []check{
 		s.lists(checkpoint.Query{Labels: labels{"user": "ann"}, Status: "done", Limit: 1}, "0")
 		s.lists(checkpoint.Query{Labels: labels{"user": "gold"}})
 		s.lists(checkpoint.Query{Labels: labels{"note": ""}}, "2")
-		s.lists(checkpoint.Query{Mail: true}, "2", "0")
-		s.lists(checkpoint.Query{Mail: true, Graph: "g", Limit: 1}, "0")
-		s.lists(checkpoint.Query{Mail: true, Labels: labels{"user": "ann"}}, "0")
 
 		rows, err := s.List(ctx, checkpoint.Query{Limit: 1})
 		s.NoError(err)
-		want := s.row("2")
-		want.Inbox = nil
-		s.Equal([]checkpoint.Thread{want}, rows)
+		s.Equal([]checkpoint.Thread{s.row("2")}, rows)
 	}},
-	{"NewSummaryMovesTheThread", func(ctx context.Context, s *subject) {
+	{"NewSummaryMovesTheThread", func(_ context.Context, s *subject) {
 		s.save("a", checkpoint.Summary{Graph: "g", Status: "running", Labels: labels{"k": "old", "same": "v"}, Wake: past})
-		s.NoError(s.Post(ctx, "a", nil))
 		s.save("b", checkpoint.Summary{Labels: labels{"same": "v"}})
-		s.NoError(s.Post(ctx, "b", nil))
 		tick()
 		s.save("a", checkpoint.Summary{Graph: "h", Status: "done", Labels: labels{"k": "new", "same": "v"}})
-		for _, q := range []checkpoint.Query{{}, {Mail: true}, {Labels: labels{"same": "v"}}} {
+		for _, q := range []checkpoint.Query{{}, {Labels: labels{"same": "v"}}} {
 			s.lists(q, "a", "b")
 		}
 		for _, q := range []checkpoint.Query{{Graph: "g"}, {Status: "running"}, {Labels: labels{"k": "old"}}, {Due: true}} {
@@ -67,20 +59,18 @@ var listChecks = []check{
 		}
 		s.lists(checkpoint.Query{Graph: "h", Status: "done", Labels: labels{"k": "new"}}, "a")
 	}},
-	{"DueIsAwakeAndUnheld", func(ctx context.Context, s *subject) {
+	{"DueIsAwakeAndUnheld", func(_ context.Context, s *subject) {
 		s.save("late", checkpoint.Summary{Graph: "g", Wake: past.Add(time.Microsecond), Labels: labels{"k": "v"}})
-		s.save("b", checkpoint.Summary{Wake: past})
-		s.save("a", checkpoint.Summary{Wake: past})
-		s.save("epoch", checkpoint.Summary{Wake: time.Unix(0, 0)})
-		s.save("ancient", checkpoint.Summary{Wake: time.Unix(-1e9, 0)})
-		s.save("future", checkpoint.Summary{Wake: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)})
+		s.save("b", checkpoint.Summary{Graph: "h", Wake: past})
+		s.save("a", checkpoint.Summary{Graph: "h", Wake: past})
+		s.save("epoch", checkpoint.Summary{Graph: "h", Wake: time.Unix(0, 0)})
+		s.save("ancient", checkpoint.Summary{Graph: "h", Wake: time.Unix(-1e9, 0)})
+		s.save("future", checkpoint.Summary{Graph: "h", Wake: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)})
 		s.save("never", checkpoint.Summary{})
-		s.NoError(s.Post(ctx, "b", nil))
-		s.NoError(s.Post(ctx, "never", nil))
 		s.lists(checkpoint.Query{Due: true, After: checkpoint.Cursor{Updated: past}}, "ancient", "epoch", "a", "b", "late")
 		s.lists(checkpoint.Query{Due: true, Graph: "g", Limit: 1}, "late")
 		s.lists(checkpoint.Query{Due: true, Labels: labels{"k": "v"}}, "late")
-		s.lists(checkpoint.Query{Due: true, Mail: true}, "b")
+		s.lists(checkpoint.Query{Due: true, Status: "s"})
 		l := s.start("ancient")
 		s.lists(checkpoint.Query{Due: true, Limit: 1}, "epoch")
 		s.lapse(l)
@@ -94,7 +84,6 @@ var listChecks = []check{
 				l := newLease(fmt.Sprint([]string{"a", "B", "é", "_"}[i%4], i))
 				assert.NoError(s.t, errorOf(s.Claim(ctx, l, long, true)))
 				assert.NoError(s.t, s.Append(ctx, l, summarized(write(1, "r"), checkpoint.Summary{Graph: "g", Status: "s", Labels: labels{"k": "v"}})))
-				assert.NoError(s.t, s.Post(ctx, l.Thread, nil))
 			})
 		}
 		wg.Wait()
@@ -109,7 +98,7 @@ var listChecks = []check{
 			ids = append(ids, row.ID)
 		}
 		s.lists(checkpoint.Query{}, ids[:100]...)
-		for _, q := range []checkpoint.Query{{}, {Graph: "g"}, {Status: "s"}, {Labels: labels{"k": "v"}}, {Mail: true}} {
+		for _, q := range []checkpoint.Query{{}, {Graph: "g"}, {Status: "s"}, {Labels: labels{"k": "v"}}} {
 			q.Limit = 13
 			for i := 0; i < n; i += q.Limit {
 				s.lists(q, ids[i:i+q.Limit]...)

@@ -54,18 +54,19 @@ var logChecks = []check{
 	{"OnlyTheNextSeqIsAccepted", func(ctx context.Context, s *subject) {
 		l := s.start("t", "a")
 		s.append(l, write(2, "b"))
-		s.NoError(s.Post(ctx, "t", []byte("m")))
+		s.post(letter("t", "m"))
 		before := s.row("t")
 		for _, w := range []checkpoint.Write{
 			write(4, "gap"), write(1, "a"), write(2, "other"), write(2, "b", "c"), releasing(write(2, "b")),
-			{Seq: 9, Records: [][]byte{{1}}, Base: 2, Summary: &checkpoint.Summary{Status: "s"}, Ack: 1 << 40, Release: true},
+			{Seq: 9, Records: [][]byte{{1}}, Base: 2, Summary: &checkpoint.Summary{Status: "s"}, Ack: []string{"m"}, Release: true},
 		} {
 			s.ErrorIs(s.Append(ctx, l, w), checkpoint.ErrConflict, "%+v", w)
 		}
 		s.Equal(before, s.row("t"))
 		s.log("t", 0, 0, 1, "a", "b")
+		s.mails(allMail, "m")
 	}},
-	{"RepeatedAppendChangesNothing", func(ctx context.Context, s *subject) {
+	{"RepeatedAppendChangesNothing", func(_ context.Context, s *subject) {
 		l := s.start("t")
 		for _, w := range []checkpoint.Write{
 			summarized(write(1, "a", "b"), checkpoint.Summary{Status: "running"}),
@@ -73,7 +74,7 @@ var logChecks = []check{
 			releasing(summarized(write(4, "d"), checkpoint.Summary{Status: "done"})),
 		} {
 			s.append(l, w)
-			s.NoError(s.Post(ctx, "t", []byte("m")))
+			s.post(letter("t", "m"))
 			before := s.row("t")
 			tick()
 			s.append(l, w)

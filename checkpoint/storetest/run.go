@@ -20,7 +20,8 @@ func Run(t *testing.T, open func(t *testing.T) checkpoint.Store) {
 	}{
 		{"Lease", leaseChecks},
 		{"Log", logChecks},
-		{"Inbox", inboxChecks},
+		{"Mail", mailChecks},
+		{"Take", takeChecks},
 		{"List", listChecks},
 		{"Items", itemChecks},
 		{"Arguments", argumentChecks},
@@ -168,6 +169,7 @@ func (s *subject) lost(l checkpoint.Lease, next int64) {
 	ctx := s.t.Context()
 	s.ErrorIs(s.Append(ctx, l, write(next, "late")), checkpoint.ErrLeaseLost)
 	s.ErrorIs(s.Append(ctx, l, releasing(summarized(write(next, "late", "r"), checkpoint.Summary{}))), checkpoint.ErrLeaseLost)
+	s.ErrorIs(s.Append(ctx, l, checkpoint.Write{}), checkpoint.ErrLeaseLost)
 	s.ErrorIs(s.Renew(ctx, l, long), checkpoint.ErrLeaseLost)
 	s.ErrorIs(s.Release(ctx, l), checkpoint.ErrLeaseLost)
 	s.ErrorIs(s.Delete(ctx, l), checkpoint.ErrLeaseLost)
