@@ -93,24 +93,75 @@ func TestListingsWalkAnIndexInOrder(t *testing.T) {
 	s := openUnguarded(t, filepath.Join(t.TempDir(), "belay.db"))
 	after, labels := checkpoint.Cursor{Updated: time.Now()}, map[string]string{"k": "v"}
 	for want, q := range map[string]checkpoint.Query{
-		"by_update ((updated,name)<":                {After: after},
-		"by_graph (graph=? AND (updated,name)<":     {Graph: "g", After: after},
-		"by_status (status=?":                       {Status: "s"},
-		"by_graph_status (graph=? AND status=?":     {Graph: "g", Status: "s"},
-		"(key=? AND value=? AND (updated,name)<":    {Labels: labels, Status: "s", After: after},
-		"by_wake (wake<?)":                          {Due: true, Graph: "g"},
-		"SEARCH t USING INTEGER PRIMARY KEY (rowid": {Mail: true, Graph: "g"},
+		"by_update ((updated,name)<":             {After: after},
+		"by_graph (graph=? AND (updated,name)<":  {Graph: "g", After: after},
+		"by_status (status=?":                    {Status: "s"},
+		"by_graph_status (graph=? AND status=?":  {Graph: "g", Status: "s"},
+		"(key=? AND value=? AND (updated,name)<": {Labels: labels, Status: "s", After: after},
 	} {
-		query, args := listQuery(q, "k", "")
-		var plan string
-		require.NoError(t, s.reader.each(t.Context(), "EXPLAIN QUERY PLAN "+query, args, func(rows *sql.Rows) (bool, error) {
-			var id int
-			var line string
-			err := rows.Scan(&id, &id, &id, &line)
-			plan += line + "\n"
-			return true, err
-		}))
-		require.Contains(t, plan, want)
-		require.Equal(t, q.Mail, strings.Contains(plan, "FOR ORDER BY"), plan)
+		query, args := listQuery(q, "k")
+		requireWalk(t, s, query, args, want)
 	}
+	for want, q := range map[string]checkpoint.MailQuery{
+		"mail_by_thread (thread=?)":                        {Threads: []string{"a", "b"}, Due: true},
+		"mail_by_thread (thread>? AND thread<?)":           {Prefix: "p"},
+		"mail_by_owner (owner=? AND thread>? AND thread<?": {Owner: "ann"},
+	} {
+		query, args := mailQuery(q)
+		requireWalk(t, s, query, args, want)
+	}
+	for _, index := range []string{" by_wake", " mail_by_wake"} {
+		requireWalk(t, s, dueInGraph, []any{"g", 0, "", "[]"}, index+" (graph=? AND wake<?)")
+		requireWalk(t, s, nextWake, []any{"[]", 0, 0}, index+" (graph=? AND wake>?)")
+		requireWalk(t, s, wakingGraphs, nil, index+" (graph>?)")
+	}
+}
+
+func requireWalk(t *testing.T, s *store, query string, args []any, want string) {
+	t.Helper()
+	var plan string
+	require.NoError(t, s.reader.each(t.Context(), "EXPLAIN QUERY PLAN "+query, args, func(rows *sql.Rows) (bool, error) {
+		var id int
+		var line string
+		err := rows.Scan(&id, &id, &id, &line)
+		plan += line + "\n"
+		return true, err
+	}))
+	require.Contains(t, plan, want)
+	require.NotContains(t, plan, "ORDER BY")
+}
+
+func TestIdleTakeNeedsNoLock(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "belay.db")
+	s, other := openUnguarded(t, path), openUnguarded(t, path)
+	_, err := s.Post(t.Context(), checkpoint.Message{Thread: "t", ID: "m", Graph: "other"})
+	require.NoError(t, err)
+	other.writer.exec("BEGIN IMMEDIATE")
+	batch, err := s.Take(t.Context(), checkpoint.Take{Token: "a", TTL: time.Hour, Graphs: []string{"g"}, Limit: 1})
+	require.NoError(t, err)
+	require.Zero(t, batch)
+}
+
+func TestWatchTellsOfOtherStoresOnly(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "belay.db")
+	synctest.Test(t, func(t *testing.T) {
+		s, other := openUnguarded(t, path), openUnguarded(t, path)
+		notices := make(chan checkpoint.Notice, 9)
+		stop := s.Watch(func(n checkpoint.Notice) { notices <- n })
+		noticed := func(poster *store, id string) bool {
+			_, err := poster.Post(t.Context(), checkpoint.Message{Thread: "t", ID: id})
+			require.NoError(t, err)
+			select {
+			case <-notices:
+				return true
+			case <-time.After(250 * time.Millisecond):
+				return false
+			}
+		}
+		require.True(t, noticed(other, "a"))
+		require.False(t, noticed(s, "b"))
+		require.True(t, noticed(other, "c"))
+		stop()
+		require.False(t, noticed(other, "d"))
+	})
 }

@@ -115,7 +115,7 @@ func TestOtherFilesAreRefusedAndLeftAlone(t *testing.T) {
 		}, checkpoint.ErrInvalid},
 		"newer": {func(path string) {
 			require.NoError(t, open(t, path).Close())
-			statement(path, "PRAGMA user_version = 2")
+			statement(path, "PRAGMA user_version = 3")
 		}, checkpoint.ErrTooNew},
 		"cut short": {func(path string) {
 			require.NoError(t, open(t, path).Close())
@@ -173,9 +173,10 @@ func TestDeletionAndExpiryLeaveNoRows(t *testing.T) {
 	s, db := open(t, path), direct(t, path)
 	l := start(t, s, "t")
 	require.NoError(t, s.Append(ctx, l, checkpoint.Write{Seq: 2, Records: [][]byte{{}}, Summary: &checkpoint.Summary{Labels: map[string]string{"k": "w"}}}))
-	require.NoError(t, s.Post(ctx, "t", nil))
+	_, err := s.Post(ctx, checkpoint.Message{Thread: "t", ID: "m"})
+	require.NoError(t, err)
 	require.NoError(t, s.Delete(ctx, l))
-	for _, table := range []string{"threads", "records", "labels", "inbox"} {
+	for _, table := range []string{"threads", "records", "labels", "mail"} {
 		require.Zero(t, number(t, db, "SELECT count(*) FROM "+table), table)
 	}
 	for i := range 20 {

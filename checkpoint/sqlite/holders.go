@@ -68,15 +68,16 @@ func (h *holders) alive(id string) bool {
 	return !free && !errors.Is(err, fs.ErrNotExist)
 }
 
-// sweep removes the files of stores that died.
-func (h *holders) sweep() {
+// sweep removes the files of stores that died, and reports whether any other is left.
+func (h *holders) sweep() (left bool) {
 	dir, prefix := filepath.Split(h.prefix)
 	entries, _ := os.ReadDir(dir) // A directory need not be listable to be usable.
 	for _, entry := range entries {
-		if id, ok := strings.CutPrefix(entry.Name(), prefix); ok {
-			h.alive(id)
+		if id, ok := strings.CutPrefix(entry.Name(), prefix); ok && holderID.MatchString(id) && h.alive(id) {
+			left = true
 		}
 	}
+	return left
 }
 
 // discard removes a lock file while it is still locked or, on systems that

@@ -19,42 +19,37 @@ type row struct {
 	token, owner string
 }
 
-// scanRow reads rowColumns, then more. alive holds the verdicts on holders so far.
-func (s *store) scanRow(rows *sql.Rows, alive map[string]bool, more ...any) (r row, err error) {
+// isAlive asks about each holder only once, and keeps the verdicts in alive.
+func (s *store) isAlive(holder string, alive map[string]bool) bool {
+	if _, known := alive[holder]; !known {
+		alive[holder] = s.holders.alive(holder)
+	}
+	return alive[holder]
+}
+
+// scanRow reads rowColumns.
+func (s *store) scanRow(rows *sql.Rows, alive map[string]bool) (r row, err error) {
 	var labels string
 	var wake *int64
 	var created, updated, expires int64
-	if err := scan(rows, append([]any{&r.ID, &r.Incarnation, &r.Graph, &r.Status, &labels, &wake, &created, &updated,
-		&r.First, &r.Base, &r.Last, &r.token, &r.owner, &expires}, more...)...); err != nil {
+	if err := scan(rows, &r.ID, &r.Incarnation, &r.Graph, &r.Status, &labels, &wake, &created, &updated,
+		&r.First, &r.Base, &r.Last, &r.token, &r.owner, &expires); err != nil {
 		return r, err
 	}
-	if r.token != "" && expires > now() {
-		if _, known := alive[r.owner]; !known {
-			alive[r.owner] = s.holders.alive(r.owner)
-		}
-		r.Held = alive[r.owner]
-	}
+	r.Held = r.token != "" && expires > now() && s.isAlive(r.owner, alive)
 	r.Wake, r.Created, r.Updated = column.Time(wake), column.Time(&created), column.Time(&updated)
 	r.Labels, err = column.DecodeLabels(labels)
 	return r, err
 }
 
 func (s *store) lookUp(ctx context.Context, on *statements, thread string) (r row, err error) {
-	var inbox []checkpoint.Message
-	alive := map[string]bool{}
-	err = on.each(ctx, `SELECT `+rowColumns+`, coalesce(i.id, 0), i.body
-		FROM threads t LEFT JOIN inbox i ON i.thread = t.id WHERE t.name = ? ORDER BY i.id`, []any{thread},
-		func(rows *sql.Rows) (_ bool, err error) {
-			var m checkpoint.Message
-			if r, err = s.scanRow(rows, alive, &m.ID, &m.Body); m.ID != 0 {
-				inbox = append(inbox, m)
-			}
-			return true, err
-		})
+	err = on.each(ctx, `SELECT `+rowColumns+` FROM threads t WHERE t.name = ?`, []any{thread}, func(rows *sql.Rows) (_ bool, err error) {
+		r, err = s.scanRow(rows, map[string]bool{})
+		return false, err
+	})
 	if err == nil && r.ID == "" {
 		err = checkpoint.ErrNotFound
 	}
-	r.Inbox = inbox
 	return r, err
 }
 
@@ -64,18 +59,19 @@ func (s *store) Thread(ctx context.Context, thread string) (checkpoint.Thread, e
 }
 
 func (s *store) List(ctx context.Context, q checkpoint.Query) ([]checkpoint.Thread, error) {
+	if q.Due {
+		return s.listDue(ctx, q)
+	}
 	lead, err := s.rarestLabel(ctx, q.Labels)
 	if err != nil {
 		return nil, err
 	}
 	var threads []checkpoint.Thread
 	alive := map[string]bool{}
-	query, args := listQuery(q, lead, s.holders.self())
+	query, args := listQuery(q, lead)
 	err = s.reader.each(ctx, query, args, func(rows *sql.Rows) (bool, error) {
 		r, err := s.scanRow(rows, alive)
-		if !q.Due || !r.Held {
-			threads = append(threads, r.Thread)
-		}
+		threads = append(threads, r.Thread)
 		return len(threads) < q.Limit, err
 	})
 	return threads, err
@@ -94,7 +90,7 @@ func (s *store) rarestLabel(ctx context.Context, labels map[string]string) (key 
 
 // listQuery names the index to walk, since the planner has no statistics. It has
 // no LIMIT: the caller stops reading.
-func listQuery(q checkpoint.Query, leadLabel, self string) (string, []any) {
+func listQuery(q checkpoint.Query, leadLabel string) (string, []any) {
 	conditions, args := []string{"t.first > 0"}, []any{}
 	where := func(condition string, values ...any) {
 		conditions, args = append(conditions, condition), append(args, values...)
@@ -112,15 +108,7 @@ func listQuery(q checkpoint.Query, leadLabel, self string) (string, []any) {
 		where(`(SELECT count(*) FROM json_each(t.labels) has JOIN json_each(?) wants USING (key, value)) = ?`,
 			column.EncodeLabels(q.Labels), len(q.Labels))
 	}
-	if q.Due {
-		where("t.wake <= ?", now())
-		where("(t.token IS NULL OR t.expires <= ? OR t.owner != ?)", now(), self)
-	}
 	switch {
-	case q.Mail:
-		from = "(SELECT DISTINCT thread FROM inbox) i CROSS JOIN threads t ON t.id = i.thread"
-	case q.Due:
-		from = "threads t INDEXED BY by_wake"
 	case len(q.Labels) > 0:
 		from, ordered = "labels l CROSS JOIN threads t ON t.name = l.name", "l"
 		where("l.key = ? AND l.value = ?", leadLabel, q.Labels[leadLabel])
@@ -130,9 +118,6 @@ func listQuery(q checkpoint.Query, leadLabel, self string) (string, []any) {
 		from = "threads t INDEXED BY " + index
 	}
 	order := ordered + ".updated DESC, " + ordered + ".name DESC"
-	if q.Due {
-		order = "t.wake, t.name"
-	}
 	if !q.After.Updated.IsZero() {
 		where("("+ordered+".updated, "+ordered+".name) < (?, ?)", q.After.Updated.UnixMicro(), q.After.ID)
 	}

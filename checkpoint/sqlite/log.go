@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"math"
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/checkpoint/internal/column"
@@ -27,6 +28,9 @@ const (
 )
 
 func (s *store) Append(ctx context.Context, l checkpoint.Lease, write checkpoint.Write) error {
+	if len(write.Records) == 0 {
+		return s.write(ctx, 0, change{apply: func(w *writer) error { return w.amend(l, write) }})
+	}
 	mark := column.Mark(l, write)
 	c := change{apply: func(w *writer) error { return w.append(l, write, mark) }}
 	if column.Plain(write) {
@@ -59,9 +63,7 @@ func (w *writer) append(l checkpoint.Lease, write checkpoint.Write, mark int64) 
 	for i, data := range write.Records {
 		w.exec(`INSERT INTO records VALUES (?, ?, ?)`, id<<32|(write.Seq+int64(i)), mark, column.Bytes(data))
 	}
-	if write.Ack != 0 {
-		w.exec(`DELETE FROM inbox WHERE thread = ? AND id <= ?`, id, write.Ack)
-	}
+	w.updateMail(l.Thread, write.Ack, write.Park)
 	if write.Release {
 		token, released = sql.NullString{}, sql.NullInt64{Int64: mark, Valid: true}
 	}
@@ -87,7 +89,31 @@ func (w *writer) append(l checkpoint.Lease, write checkpoint.Write, mark int64) 
 	return nil
 }
 
+// amend applies a write that has no records.
+func (w *writer) amend(l checkpoint.Lease, write checkpoint.Write) error {
+	var id, first int64
+	if !w.get(`SELECT id, first FROM threads WHERE name = ? AND token = ?`, []any{l.Thread, l.Token}, &id, &first) {
+		return checkpoint.ErrLeaseLost
+	}
+	w.updateMail(l.Thread, write.Ack, write.Park)
+	if s := write.Summary; s != nil && first > 0 {
+		w.exec(unindexLabels, id)
+		w.exec(`UPDATE threads SET updated = ?, graph = ?, status = ?, wake = ?, labels = ? WHERE id = ?`,
+			now(), s.Graph, s.Status, column.Micros(s.Wake), column.EncodeLabels(s.Labels), id)
+		w.exec(indexLabels, id)
+	}
+	if write.Release {
+		return w.release(l)
+	}
+	return nil
+}
+
 func (s *store) Read(ctx context.Context, thread string, from, to int64) ([]checkpoint.Record, error) {
+	return s.read(ctx, thread, from, to, math.MaxInt64)
+}
+
+// read returns no records if they have more bytes than there is room for.
+func (s *store) read(ctx context.Context, thread string, from, to, room int64) ([]checkpoint.Record, error) {
 	var records []checkpoint.Record
 	var seq, start, end int64
 	var data ownedBytes
@@ -101,10 +127,11 @@ func (s *store) Read(ctx context.Context, thread string, from, to int64) ([]chec
 			if seq != 0 {
 				records = append(records, checkpoint.Record{Seq: seq, Data: data})
 			}
-			return true, err
+			room -= int64(len(data))
+			return room >= 0, err
 		})
 	switch {
-	case err != nil:
+	case err != nil || room < 0:
 		return nil, err
 	case !found:
 		return nil, checkpoint.ErrNotFound
@@ -133,21 +160,6 @@ func (s *store) Compact(ctx context.Context, thread, incarnation string, r check
 		w.exec(`DELETE FROM records WHERE id >= ? AND id < ?`, id<<32, id<<32|r.Seq)
 		w.exec(`UPDATE records SET data = ? WHERE id = ?`, column.Bytes(r.Data), id<<32|r.Seq)
 		w.exec(`UPDATE threads SET first = ?1, base = max(base, ?1) WHERE id = ?2`, r.Seq, id)
-		return nil
-	}})
-}
-
-func (s *store) Post(ctx context.Context, thread string, body []byte) error {
-	return s.write(ctx, len(body), change{apply: func(w *writer) error {
-		var id, posted, waiting int64
-		if !w.get(`SELECT id, posted, (SELECT count(*) FROM inbox WHERE thread = t.id) FROM threads t WHERE name = ?`, []any{thread}, &id, &posted, &waiting) {
-			return checkpoint.ErrNotFound
-		}
-		if waiting >= checkpoint.MaxInbox {
-			return checkpoint.ErrInboxFull
-		}
-		w.exec(`INSERT INTO inbox VALUES (?, ?, ?)`, id, posted+1, column.Bytes(body))
-		w.exec(`UPDATE threads SET posted = ? WHERE id = ?`, posted+1, id)
 		return nil
 	}})
 }

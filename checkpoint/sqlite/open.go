@@ -22,7 +22,8 @@ import (
 
 // Open opens the store in the file at path, which is a plain path and not a
 // URI. A missing file is made, readable by its owner only. A file that holds
-// anything else is refused with checkpoint.ErrInvalid, and left as it is.
+// anything else is refused with checkpoint.ErrInvalid, and left as it is. One that
+// an earlier version of Belay made is upgraded, and that version then refuses it.
 func Open(ctx context.Context, path string) (checkpoint.Store, error) {
 	return openGuarded(ctx, path, true)
 }
@@ -61,11 +62,12 @@ func open(ctx context.Context, path string, create bool) (*store, error) {
 	if err != nil {
 		return nil, err
 	}
-	w, err := newWriter(ctx, path, create)
+	h := &holders{prefix: path + "-lock-"}
+	w, err := newWriter(ctx, path, h, create)
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	s := &store{db: db, reader: &statements{on: db}, writer: w, writes: batch.New(w.flush), holders: &holders{prefix: path + "-lock-"}}
+	s := &store{db: db, reader: &statements{on: db}, writer: w, writes: batch.New(w.flush), holders: h}
 	s.holders.sweep()
 	return s, nil
 }
@@ -96,7 +98,7 @@ func pool(path string, pragmas ...string) (*sql.DB, error) {
 	return sql.OpenDB(connector), nil
 }
 
-func newWriter(ctx context.Context, path string, create bool) (*writer, error) {
+func newWriter(ctx context.Context, path string, h *holders, create bool) (*writer, error) {
 	db, err := pool(path)
 	if err != nil {
 		return nil, err
@@ -107,7 +109,7 @@ func newWriter(ctx context.Context, path string, create bool) (*writer, error) {
 	}
 	w := &writer{statements: statements{on: conn}, db: db, conn: conn}
 	for since := time.Now(); ; {
-		if err = w.setUp(context.WithoutCancel(ctx), create); isBusy(err) {
+		if err = w.setUp(context.WithoutCancel(ctx), h, create); isBusy(err) {
 			if err = pause(ctx, since); err == nil {
 				continue
 			}

@@ -12,8 +12,17 @@ const sealMessage = "the store was moved, and is sealed"
 // SetSealed seals with triggers, which cost an open store nothing and bind every
 // program that has the file open.
 func (s *store) SetSealed(ctx context.Context, sealed bool) error {
+	return s.write(ctx, 0, change{apply: func(w *writer) error {
+		if w.err == nil {
+			_, w.err = w.conn.ExecContext(context.Background(), sealScript(sealed))
+		}
+		return nil
+	}})
+}
+
+func sealScript(sealed bool) string {
 	var script strings.Builder
-	for _, table := range []string{"threads", "records", "inbox", "items"} {
+	for _, table := range []string{"threads", "records", "mail", "items"} {
 		for _, event := range []string{"INSERT", "UPDATE", "DELETE"} {
 			name := "sealed_" + table + "_" + event
 			if sealed {
@@ -23,10 +32,5 @@ func (s *store) SetSealed(ctx context.Context, sealed bool) error {
 			}
 		}
 	}
-	return s.write(ctx, 0, change{apply: func(w *writer) error {
-		if w.err == nil {
-			_, w.err = w.conn.ExecContext(context.Background(), script.String())
-		}
-		return nil
-	}})
+	return script.String()
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/belay-go/belay/internal/batch"
@@ -20,6 +21,7 @@ type writer struct {
 	statements
 	db   *sql.DB
 	conn *sql.Conn
+	mu   sync.Mutex // keeps Watch off the connection during a commit
 
 	// err is the first failure of a statement in this transaction. It turns the
 	// later ones into no-ops, and overrides whatever their caller concludes.
@@ -79,6 +81,8 @@ func pause(ctx context.Context, since time.Time) error {
 }
 
 func (w *writer) commit(changes []*change) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.err = nil
 	if c := changes[0]; len(changes) == 1 && c.quick != nil && (c.quick(w) || w.err != nil) {
 		c.result = nil

@@ -20,18 +20,28 @@ func letter(thread, id string) message { return message{Thread: thread, ID: id, 
 
 func ownedBy(owner string) labels { return labels{checkpoint.OwnerLabel: owner} }
 
+// normalized makes empty bodies nil, as a store may return either.
+func normalized(mail ...message) []message {
+	for i, m := range mail {
+		if len(m.Body) == 0 {
+			mail[i].Body = nil
+		}
+	}
+	return mail
+}
+
 func (s *subject) post(m message) message {
 	s.t.Helper()
 	stored, err := s.Post(s.t.Context(), m)
 	s.NoError(err)
-	return stored
+	return normalized(stored)[0]
 }
 
 func (s *subject) mailbox(thread string) []message {
 	s.t.Helper()
 	mail, err := s.Mail(s.t.Context(), checkpoint.MailQuery{Threads: []string{thread}, Limit: 2 * checkpoint.MaxInbox})
 	s.NoError(err)
-	return mail
+	return normalized(mail...)
 }
 
 // mails checks that Mail returns the messages with these IDs, in this order.
@@ -83,7 +93,7 @@ var mailChecks = []check{
 			}
 			row, err := s.Claim(ctx, newLease(thread), long, true)
 			s.NoError(err)
-			s.Equal(s.mailbox(thread), row.Inbox)
+			s.Equal(s.mailbox(thread), normalized(row.Inbox...))
 			s.Len(row.Inbox, len(bodies))
 			var seq int64
 			for i, m := range row.Inbox {
