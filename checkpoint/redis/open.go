@@ -3,6 +3,7 @@ package redis
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strconv"
@@ -17,7 +18,7 @@ import (
 )
 
 const (
-	schemaVersion = 1
+	schemaVersion = 2
 	sealSuffix    = " sealed" // as in store.lua
 )
 
@@ -95,6 +96,7 @@ type store struct {
 	closeClient func() error
 	prefix      string
 	scriptHash  string
+	id          string // tells its own notices from those of other stores
 }
 
 func open(ctx context.Context, client redis.UniversalClient, closeClient func() error, options []Option) (checkpoint.Store, error) {
@@ -103,7 +105,7 @@ func open(ctx context.Context, client redis.UniversalClient, closeClient func() 
 		option(&c)
 	}
 	c.name = cmp.Or(c.name, "belay")
-	s := &store{client: client, closeClient: closeClient, prefix: "{" + c.name + "}:", scriptHash: redis.NewScript(script).Hash()}
+	s := &store{client: client, closeClient: closeClient, prefix: "{" + c.name + "}:", scriptHash: redis.NewScript(script).Hash(), id: rand.Text()}
 	if err := s.setUp(ctx, c); err != nil {
 		return nil, fmt.Errorf("open the Redis store %q: %w", c.name, err)
 	}
@@ -135,7 +137,24 @@ func (s *store) setUp(ctx context.Context, c config) error {
 	if err != nil {
 		return fmt.Errorf("%w: the key %s is not a Belay store's", checkpoint.ErrInvalid, key)
 	}
-	return column.CheckVersion(version, schemaVersion)
+	if err := column.CheckVersion(version, schemaVersion); err != nil {
+		return err
+	}
+	return s.upgrade(ctx)
+}
+
+// upgrade goes in steps, so that it does not stall the server. It runs whatever the
+// version says, since another process may have begun it and died.
+func (s *store) upgrade(ctx context.Context) error {
+	for {
+		r, err := s.call(ctx, "upgrade")
+		if err != nil {
+			return fmt.Errorf("upgrade its layout: %w", err)
+		}
+		if r.number() == 0 {
+			return r.err
+		}
+	}
 }
 
 func (s *store) SetSealed(ctx context.Context, sealed bool) error { return s.do(ctx, "seal", sealed) }

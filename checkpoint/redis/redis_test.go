@@ -92,7 +92,7 @@ func TestServerThatHidesItsSettingsIsRefused(t *testing.T) {
 
 func TestNewerLayoutIsRefused(t *testing.T) {
 	server := testserver.Redis(t)
-	require.NoError(t, connect(t, server.Addr).Set(t.Context(), "{belay}:version", 2, 0).Err())
+	require.NoError(t, connect(t, server.Addr).Set(t.Context(), "{belay}:version", 3, 0).Err())
 	_, err := redis.Open(t.Context(), server.URL)
 	require.ErrorIs(t, err, checkpoint.ErrTooNew)
 }
@@ -104,6 +104,13 @@ func start(t *testing.T, s checkpoint.Store) checkpoint.Lease {
 	summary := &checkpoint.Summary{Graph: "g", Status: "s", Labels: map[string]string{"k": "v"}, Wake: time.Now()}
 	require.NoError(t, s.Append(t.Context(), l, checkpoint.Write{Seq: 1, Records: [][]byte{{1}}, Summary: summary}))
 	return l
+}
+
+func mailOf(t *testing.T, s checkpoint.Store) []checkpoint.Message {
+	t.Helper()
+	mail, err := s.Mail(t.Context(), checkpoint.MailQuery{Limit: 1 << 20})
+	require.NoError(t, err)
+	return mail
 }
 
 func TestWritesSurviveAKilledServer(t *testing.T) {
@@ -123,21 +130,29 @@ func TestFullServerRefusesAWriteWholeAndCanBeEmptied(t *testing.T) {
 	ctx, server := t.Context(), testserver.Redis(t)
 	s, admin := open(t, server.URL), connect(t, server.Addr)
 	l := start(t, s)
-	require.NoError(t, s.Post(ctx, "t", nil))
+	for _, thread := range []string{"t", "unborn"} {
+		_, err := s.Post(ctx, checkpoint.Message{Thread: thread, ID: "m", Opens: true})
+		require.NoError(t, err)
+	}
 	before, err := s.Thread(ctx, "t")
 	require.NoError(t, err)
 
 	require.NoError(t, admin.ConfigSet(ctx, "maxmemory", "1").Err())
-	err = s.Append(ctx, l, checkpoint.Write{Seq: 2, Records: [][]byte{{2}}, Summary: &checkpoint.Summary{}, Ack: 1})
+	err = s.Append(ctx, l, checkpoint.Write{Seq: 2, Records: [][]byte{{2}}, Summary: &checkpoint.Summary{}, Ack: []string{"m"}})
 	require.ErrorContains(t, err, "maxmemory")
+	_, err = s.Post(ctx, checkpoint.Message{Thread: "t", ID: "more"})
+	require.ErrorContains(t, err, "maxmemory")
+	require.Len(t, mailOf(t, s), 2)
 	after, err := s.Thread(ctx, "t")
 	require.NoError(t, err)
 	require.Equal(t, before, after)
 
-	_, err = s.Claim(ctx, l, time.Hour, false)
-	require.NoError(t, err)
-	require.NoError(t, s.Delete(ctx, l))
-	require.Equal(t, []string{"{belay}:version"}, admin.Keys(ctx, "*").Val())
+	for _, l.Thread = range []string{"t", "unborn"} {
+		_, err = s.Claim(ctx, l, time.Hour, true)
+		require.NoError(t, err)
+		require.NoError(t, s.Delete(ctx, l))
+	}
+	require.ElementsMatch(t, []string{"{belay}:version", "{belay}:posts"}, admin.Keys(ctx, "*").Val())
 }
 
 func TestLostReplyIsNotSentAgain(t *testing.T) {
@@ -145,10 +160,9 @@ func TestLostReplyIsNotSentAgain(t *testing.T) {
 	s := open(t, "redis://"+proxy.Addr)
 	start(t, s)
 	proxy.LoseReplyTo("only once")
-	require.Error(t, s.Post(t.Context(), "t", []byte("only once")))
-	row, err := s.Thread(t.Context(), "t")
-	require.NoError(t, err)
-	require.Len(t, row.Inbox, 1)
+	_, err := s.Post(t.Context(), checkpoint.Message{Thread: "t", ID: "only once"})
+	require.Error(t, err)
+	require.Len(t, mailOf(t, s), 1)
 }
 
 func TestBackupOfALiveStoreIsRestored(t *testing.T) {

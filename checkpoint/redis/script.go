@@ -15,11 +15,23 @@ import (
 	"github.com/belay-go/belay/checkpoint/internal/column"
 )
 
-//go:embed store.lua
-var script string
+var (
+	//go:embed base.lua
+	baseScript string
+	//go:embed mail.lua
+	mailScript string
+	//go:embed threads.lua
+	threadsScript string
+	//go:embed due.lua
+	dueScript string
+	//go:embed store.lua
+	storeScript string
+
+	script = baseScript + mailScript + threadsScript + dueScript + storeScript
+)
 
 // once is a command that go-redis does not send again when its reply is lost,
-// which would post a message twice, or make a put conflict with itself.
+// which could post a message that was applied meanwhile, or make a put conflict with itself.
 type once struct{ *redis.StringSliceCmd }
 
 func (once) NoRetry() bool { return true }
@@ -27,7 +39,7 @@ func (once) NoRetry() bool { return true }
 // call runs a function of the script.
 func (s *store) call(ctx context.Context, function string, args ...any) (*reply, error) {
 	run := func(command, body string) ([]string, error) {
-		cmd := redis.NewStringSliceCmd(ctx, append([]any{command, body, 1, s.prefix, function}, args...)...)
+		cmd := redis.NewStringSliceCmd(ctx, append([]any{command, body, 1, s.prefix, function, s.id}, args...)...)
 		cmd.SetFirstKeyPos(3)
 		err := s.client.Process(ctx, once{cmd})
 		return cmd.Val(), err

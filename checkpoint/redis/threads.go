@@ -11,7 +11,12 @@ import (
 )
 
 func (s *store) Claim(ctx context.Context, l checkpoint.Lease, ttl time.Duration, create bool) (checkpoint.Thread, error) {
-	return rowWithInbox(s.call(ctx, "claim", l.Thread, l.Token, column.Lifetime(ttl), create))
+	r, err := s.call(ctx, "claim", l.Thread, l.Token, column.Lifetime(ttl), create)
+	if err != nil {
+		return checkpoint.Thread{}, err
+	}
+	t := r.claimed()
+	return t, r.err
 }
 
 func (s *store) Renew(ctx context.Context, l checkpoint.Lease, ttl time.Duration) error {
@@ -27,12 +32,17 @@ func (s *store) Delete(ctx context.Context, l checkpoint.Lease) error {
 }
 
 func (s *store) Append(ctx context.Context, l checkpoint.Lease, w checkpoint.Write) error {
-	args := []any{l.Thread, l.Token, column.Mark(l, w), w.Seq, w.Base, w.Ack, w.Release}
+	ack, park := mailChanges(w)
+	args := []any{l.Thread, l.Token, ack, park, w.Release}
 	if s := w.Summary; s != nil {
-		args = append(args, indexes(s.Graph, s.Status, s.Labels, false), s.Graph, s.Status, column.EncodeLabels(s.Labels), stamp(s.Wake))
+		args = append(args, indexes(s.Graph, s.Status, s.Labels), s.Graph, s.Status, column.EncodeLabels(s.Labels), stamp(s.Wake))
 	} else {
 		args = append(args, "", "", "", "", "")
 	}
+	if len(w.Records) == 0 {
+		return s.do(ctx, "amend", args...)
+	}
+	args = append(args, column.Mark(l, w), w.Seq, w.Base)
 	for _, r := range w.Records {
 		args = append(args, r)
 	}
@@ -41,7 +51,7 @@ func (s *store) Append(ctx context.Context, l checkpoint.Lease, w checkpoint.Wri
 
 // indexes returns, as a JSON array, the indexes that hold a thread like this.
 // Lengths keep the two parts of a name from running into each other.
-func indexes(graph, status string, labels map[string]string, mail bool) []byte {
+func indexes(graph, status string, labels map[string]string) []byte {
 	names := []string{"all"}
 	if graph != "" {
 		names = append(names, "graph:"+graph)
@@ -54,9 +64,6 @@ func indexes(graph, status string, labels map[string]string, mail bool) []byte {
 	}
 	for k, v := range labels {
 		names = append(names, fmt.Sprintf("label:%d:%s:%s", len(k), k, v))
-	}
-	if mail {
-		names = append(names, "mail")
 	}
 	text, _ := json.Marshal(names) // Strings always encode.
 	return text
@@ -78,16 +85,17 @@ func (s *store) Read(ctx context.Context, thread string, from, to int64) ([]chec
 	return column.Complete(records, start, end)
 }
 
-func (s *store) Post(ctx context.Context, thread string, body []byte) error {
-	return s.do(ctx, "post", thread, body, checkpoint.MaxInbox)
-}
-
 func (s *store) Compact(ctx context.Context, thread, incarnation string, r checkpoint.Record) error {
 	return s.do(ctx, "compact", thread, incarnation, r.Seq, r.Data)
 }
 
 func (s *store) Thread(ctx context.Context, thread string) (checkpoint.Thread, error) {
-	return rowWithInbox(s.call(ctx, "thread", thread))
+	r, err := s.call(ctx, "thread", thread)
+	if err != nil {
+		return checkpoint.Thread{}, err
+	}
+	t := r.row()
+	return t, r.err
 }
 
 func (s *store) List(ctx context.Context, q checkpoint.Query) ([]checkpoint.Thread, error) {
@@ -95,7 +103,11 @@ func (s *store) List(ctx context.Context, q checkpoint.Query) ([]checkpoint.Thre
 	if !q.After.Updated.IsZero() {
 		after = "(" + stamp(q.After.Updated) + q.After.ID
 	}
-	r, err := s.call(ctx, "list", q.Limit, q.Due, after, indexes(q.Graph, q.Status, q.Labels, q.Mail))
+	function, args := "list", []any{q.Limit, after, indexes(q.Graph, q.Status, q.Labels)}
+	if q.Due {
+		function, args = "due", []any{q.Limit, q.Graph, q.Status, column.EncodeLabels(q.Labels)}
+	}
+	r, err := s.call(ctx, function, args...)
 	if err != nil {
 		return nil, err
 	}
@@ -104,16 +116,6 @@ func (s *store) List(ctx context.Context, q checkpoint.Query) ([]checkpoint.Thre
 		threads = append(threads, r.row())
 	}
 	return threads, r.err
-}
-
-func rowWithInbox(r *reply, err error) (checkpoint.Thread, error) {
-	if err != nil {
-		return checkpoint.Thread{}, err
-	}
-	t := r.row()
-	posted := r.number()
-	t.Inbox = column.Inbox(posted, r.fields)
-	return t, r.err
 }
 
 func (r *reply) row() (t checkpoint.Thread) {

@@ -15,7 +15,7 @@ import (
 	"github.com/belay-go/belay/checkpoint/sqlite"
 )
 
-// layout1 returns a file with what the first release stored, under a key of 32 ones.
+// layout1 returns a file with what commit 770437c stored, under a key of 32 ones.
 func layout1(t *testing.T) string {
 	script, err := os.ReadFile("testdata/layout1.sql")
 	require.NoError(t, err)
