@@ -22,17 +22,60 @@ END $$;
 -- One write. Its bytes are the blobs from blob to blob + count - 1.
 CREATE TYPE belay.change AS (
 	place int, kind text, name text, token text, ttl bigint, "create" boolean, blob int, count int,
-	seq bigint, mark bigint, base bigint, ack bigint, release boolean, body text, version bigint,
+	seq bigint, mark bigint, base bigint, ack text[], park json, release boolean, version bigint,
 	summary boolean, graph text, status text, labels jsonb, wake bigint
 );
 
-CREATE FUNCTION belay.unindex_labels(t belay.threads) RETURNS void LANGUAGE plpgsql AS $$
+-- append makes the appends and releases of a batch, which has locked their threads.
+-- No two of them are for one thread.
+CREATE FUNCTION belay.append(changes json, blobs bytea[]) RETURNS TABLE (place int, result text) LANGUAGE plpgsql AS $$
 DECLARE
-	label record;
+	moment bigint := :clock;
 BEGIN
-	FOR label IN SELECT * FROM jsonb_each_text(t.labels) LOOP
-		DELETE FROM belay.labels WHERE key = label.key AND value = label.value AND updated = t.updated AND name = t.name;
-	END LOOP;
+	RETURN QUERY WITH judged AS MATERIALIZED (
+		SELECT c.place, c.name, c.blob, c.count, c.seq, c.mark, c.base, c.ack, c.park, c.release,
+			c.graph, c.status, c.labels, c.wake, t.id, t.labels AS old_labels, t.updated AS old_updated,
+			c.summary AND t.last + c.count > 0 AS summary,
+			c.release AND t.last + c.count = 0 AS remove,
+			CASE
+				WHEN t.released = c.mark THEN 'ok'
+				WHEN t.token IS DISTINCT FROM c.token THEN 'lost'
+				WHEN t.appended = c.mark THEN 'ok'
+				WHEN t.last > 0 AND c.seq <> t.last + 1 THEN 'conflict'
+			END AS verdict -- NULL if it is to be made
+		FROM json_populate_recordset(NULL::belay.change, changes) c LEFT JOIN belay.threads t ON t.name = c.name
+	), made AS NOT MATERIALIZED (
+		SELECT * FROM judged WHERE verdict IS NULL
+	), updated AS (
+		UPDATE belay.threads t SET
+			token = CASE WHEN c.release THEN NULL ELSE t.token END,
+			appended = coalesce(c.mark, t.appended),
+			released = coalesce(CASE WHEN c.release THEN c.mark END, t.released),
+			first = coalesce(nullif(t.first, 0), c.seq, 0),
+			base = greatest(coalesce(c.base, t.base), coalesce(nullif(t.first, 0), c.seq)),
+			last = coalesce(c.seq + c.count - 1, t.last),
+			graph = CASE WHEN c.summary THEN c.graph ELSE t.graph END,
+			status = CASE WHEN c.summary THEN c.status ELSE t.status END,
+			labels = CASE WHEN c.summary THEN c.labels ELSE t.labels END,
+			wake = CASE WHEN c.summary THEN c.wake ELSE t.wake END,
+			updated = CASE WHEN c.summary THEN moment ELSE t.updated END
+		FROM made c WHERE t.name = c.name AND NOT c.remove
+	), removed AS (
+		DELETE FROM belay.threads t USING made c WHERE t.name = c.name AND c.remove
+	), recorded AS (
+		INSERT INTO belay.records SELECT id, seq + i, blobs[blob + i] FROM (SELECT id, seq, blob, generate_series(0, count - 1) i FROM made) r
+	), unlabelled AS (
+		DELETE FROM belay.labels l USING (
+			SELECT key, value, old_updated, name FROM made, jsonb_each_text(old_labels) WHERE summary AND old_labels <> '{}' OFFSET 0
+		) o WHERE (l.key, l.value, l.updated, l.name) = (o.key, o.value, o.old_updated, o.name)
+	), labelled AS (
+		INSERT INTO belay.labels SELECT key, value, moment, name FROM made, jsonb_each_text(labels) WHERE summary AND labels <> '{}'
+	), acknowledged AS (
+		DELETE FROM belay.mail m USING (SELECT name, unnest(ack) AS id FROM made) a WHERE m.thread = a.name AND m.id = a.id
+	), parked AS (
+		UPDATE belay.mail m SET wake = p.value::bigint
+		FROM (SELECT name, key, value FROM made, json_each_text(park) WHERE park IS NOT NULL OFFSET 0) p WHERE m.thread = p.name AND m.id = p.key
+	) SELECT j.place, coalesce(j.verdict, 'ok') FROM judged j;
 END $$;
 
 -- The functions below return 'ok', the name of a refusal, or a result in JSON.
@@ -62,50 +105,13 @@ BEGIN
 	RETURN row_to_json(t);
 END $$;
 
-CREATE FUNCTION belay.append(t belay.threads, c belay.change, blobs bytea[]) RETURNS text LANGUAGE plpgsql AS $$
-BEGIN
-	IF t.appended = c.mark THEN
-		RETURN 'ok';
-	ELSIF t.last <> 0 AND c.seq <> t.last + 1 THEN
-		RETURN 'conflict';
-	END IF;
-	INSERT INTO belay.records SELECT t.id, c.seq + i, blobs[c.blob + i] FROM generate_series(0, c.count - 1) i;
-	IF c.summary THEN
-		IF t.labels <> '{}' THEN
-			PERFORM belay.unindex_labels(t);
-		END IF;
-		t.graph := c.graph; t.status := c.status; t.labels := c.labels; t.wake := c.wake; t.updated := :clock;
-		IF t.labels <> '{}' THEN
-			INSERT INTO belay.labels SELECT key, value, t.updated, t.name FROM jsonb_each_text(t.labels);
-		END IF;
-	END IF;
-	IF c.ack > 0 THEN
-		t.inbox := t.inbox[cardinality(t.inbox) - greatest(t.posted - c.ack, 0) + 1:];
-	END IF;
-	IF c.release THEN
-		t.token := NULL; t.released := c.mark;
-	END IF;
-	t.first := coalesce(nullif(t.first, 0), c.seq);
-	UPDATE belay.threads SET token = t.token, appended = c.mark, released = t.released, inbox = t.inbox,
-		first = t.first, base = greatest(coalesce(c.base, t.base), t.first), last = c.seq + c.count - 1,
-		graph = t.graph, status = t.status, labels = t.labels, wake = t.wake, updated = t.updated
-	WHERE name = t.name;
-	RETURN 'ok';
-END $$;
-
 CREATE FUNCTION belay.change_thread(c belay.change, blobs bytea[]) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
 	t belay.threads;
+	label record;
 BEGIN
 	SELECT * INTO t FROM belay.threads WHERE name = c.name FOR UPDATE;
-	IF c.kind = 'post' THEN
-		IF NOT FOUND THEN
-			RETURN 'missing';
-		ELSIF cardinality(t.inbox) >= c.count THEN
-			RETURN 'full';
-		END IF;
-		UPDATE belay.threads SET posted = posted + 1, inbox = array_append(inbox, coalesce(c.body, '')) WHERE name = c.name;
-	ELSIF c.kind = 'compact' THEN
+	IF c.kind = 'compact' THEN
 		IF NOT FOUND OR t.incarnation <> c.token THEN
 			RETURN 'missing';
 		ELSIF coalesce(c.seq, 0) NOT BETWEEN greatest(t.first, 1) AND t.last THEN
@@ -114,18 +120,15 @@ BEGIN
 		DELETE FROM belay.records WHERE thread = t.id AND seq < c.seq;
 		UPDATE belay.records SET data = blobs[c.blob] WHERE thread = t.id AND seq = c.seq;
 		UPDATE belay.threads SET first = c.seq, base = greatest(base, c.seq) WHERE name = c.name;
-	ELSIF t.released = c.mark THEN
-		NULL; -- A repeat of the append that released.
 	ELSIF t.token IS DISTINCT FROM c.token THEN
 		RETURN 'lost';
-	ELSIF c.kind = 'append' THEN
-		RETURN belay.append(t, c, blobs);
 	ELSIF c.kind = 'renew' THEN
 		UPDATE belay.threads SET expires = :clock + c.ttl WHERE name = c.name;
-	ELSIF c.kind = 'release' AND t.last > 0 THEN
-		UPDATE belay.threads SET token = NULL WHERE name = c.name;
-	ELSE -- A deletion, or the release of an empty thread.
-		PERFORM belay.unindex_labels(t);
+	ELSE -- A deletion.
+		FOR label IN SELECT * FROM jsonb_each_text(t.labels) LOOP
+			DELETE FROM belay.labels WHERE key = label.key AND value = label.value AND updated = t.updated AND name = t.name;
+		END LOOP;
+		DELETE FROM belay.mail WHERE thread = c.name;
 		DELETE FROM belay.records WHERE thread = t.id;
 		DELETE FROM belay.threads WHERE name = c.name;
 	END IF;
@@ -154,13 +157,12 @@ END $$;
 
 -- write applies a batch. Plain appends come as arrays and are made together:
 -- those that succeed are listed by their place in the arrays, negated. Locks are
--- taken in order of name, so that batches do not deadlock.
+-- taken in order of name, so that batches do not deadlock. A claim's result is
+-- followed by its thread's messages, which are the rows that have a body.
 CREATE FUNCTION belay.write(
-	locked text[], changes json, blobs bytea[],
+	locked text[], appends json, changes json, blobs bytea[], notice text,
 	names text[], tokens text[], seqs bigint[], marks bigint[], bodies bytea[]
-) RETURNS TABLE (place int, result text) LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan SET jit = off
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+) RETURNS TABLE (place int, result text, body bytea) LANGUAGE plpgsql :pinned AS $$
 DECLARE
 	c belay.change;
 	puts int := 0;
@@ -168,7 +170,7 @@ BEGIN
 	IF current_setting('synchronous_commit') = 'off' THEN
 		PERFORM set_config('synchronous_commit', 'on', true);
 	END IF;
-	IF cardinality(locked) > 1 THEN
+	IF cardinality(locked) > 1 OR appends IS NOT NULL THEN
 		PERFORM FROM belay.threads WHERE name = ANY (locked) ORDER BY name FOR UPDATE;
 	END IF;
 	IF cardinality(names) > 0 THEN
@@ -179,7 +181,10 @@ BEGIN
 			RETURNING t.id, a.seq, a.i::int
 		), inserted AS (
 			INSERT INTO belay.records SELECT id, seq, bodies[i] FROM made
-		) SELECT -i, 'ok' FROM made;
+		) SELECT -i, 'ok', NULL::bytea FROM made;
+	END IF;
+	IF appends IS NOT NULL THEN
+		RETURN QUERY SELECT *, NULL::bytea FROM belay.append(appends, blobs);
 	END IF;
 	FOR c IN SELECT * FROM json_populate_recordset(NULL::belay.change, changes) LOOP
 		place := c.place;
@@ -192,7 +197,15 @@ BEGIN
 			result := belay.change_thread(c, blobs);
 		END IF;
 		RETURN NEXT;
+		IF c.kind = 'claim' AND result NOT IN ('missing', 'busy') THEN
+			RETURN QUERY SELECT c.place, json_build_object(
+				'id', id, 'graph', graph, 'owner', owner, 'opens', opens, 'wake', wake, 'seq', seq, 'posted', posted
+			)::text, m.body FROM belay.mail m WHERE thread = c.name;
+		END IF;
 	END LOOP;
+	IF notice <> '' THEN
+		PERFORM pg_notify(':channel', notice);
+	END IF;
 	IF puts > 0 THEN
 		DELETE FROM belay.items WHERE key = ANY (ARRAY(
 			SELECT key FROM belay.items WHERE expires <= :now ORDER BY expires LIMIT 16 * puts FOR UPDATE SKIP LOCKED

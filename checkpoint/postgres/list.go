@@ -20,26 +20,31 @@ const (
 	rowColumns = `row_to_json(t), ` + held
 )
 
-// decodeRow reads a row of the threads table, in JSON.
-func decodeRow(text []byte, held bool) (checkpoint.Thread, error) {
-	var r struct {
-		Name, Incarnation, Graph, Status string
-		Labels                           map[string]string
-		Wake, Created, Updated           *int64
-		First, Base, Last, Posted        int64
-		Inbox                            [][]byte
-	}
+// threadRow is a row of the threads table.
+type threadRow struct {
+	Name, Incarnation, Graph, Status string
+	Token                            *string
+	Labels                           map[string]string
+	Wake, Created, Updated           *int64
+	First, Base, Last                int64
+}
+
+func decodeRow(text []byte) (r threadRow, err error) {
 	if err := json.Unmarshal(text, &r); err != nil {
-		return checkpoint.Thread{}, fmt.Errorf("%w: %w", checkpoint.ErrDamaged, err)
+		return r, fmt.Errorf("%w: %w", checkpoint.ErrDamaged, err)
 	}
+	return r, nil
+}
+
+func (r threadRow) thread(held bool) checkpoint.Thread {
 	if len(r.Labels) == 0 {
 		r.Labels = nil
 	}
 	return checkpoint.Thread{
 		ID: r.Name, Incarnation: r.Incarnation, Held: held, First: r.First, Base: r.Base, Last: r.Last,
 		Summary: checkpoint.Summary{Graph: r.Graph, Status: r.Status, Labels: r.Labels, Wake: column.Time(r.Wake)},
-		Created: column.Time(r.Created), Updated: column.Time(r.Updated), Inbox: column.Inbox(r.Posted, r.Inbox),
-	}, nil
+		Created: column.Time(r.Created), Updated: column.Time(r.Updated),
+	}
 }
 
 func scanRow(row pgx.CollectableRow) (checkpoint.Thread, error) {
@@ -48,7 +53,8 @@ func scanRow(row pgx.CollectableRow) (checkpoint.Thread, error) {
 	if err := row.Scan(&text, &held); err != nil {
 		return checkpoint.Thread{}, err
 	}
-	return decodeRow(text, held)
+	r, err := decodeRow(text)
+	return r.thread(held), err
 }
 
 func (s *store) Thread(ctx context.Context, thread string) (checkpoint.Thread, error) {
@@ -56,49 +62,35 @@ func (s *store) Thread(ctx context.Context, thread string) (checkpoint.Thread, e
 }
 
 func (s *store) List(ctx context.Context, q checkpoint.Query) ([]checkpoint.Thread, error) {
-	conditions, args := []string{"t.first > 0", ":primary"}, []any{}
-	where := func(condition string, values ...any) {
-		for _, value := range values {
-			args = append(args, value)
-			condition = strings.Replace(condition, "?", "$"+strconv.Itoa(len(args)), 1)
-		}
-		conditions = append(conditions, condition)
+	if q.Due {
+		return s.listDue(ctx, q)
 	}
+	var f filter
+	f.where("t.first > 0")
 	if q.Graph != "" {
-		where("t.graph = ?", q.Graph)
+		f.where("t.graph = ?", q.Graph)
 	}
 	if q.Status != "" {
-		where("t.status = ?", q.Status)
-	}
-	if q.Mail {
-		where("t.inbox <> '{}'")
+		f.where("t.status = ?", q.Status)
 	}
 	if len(q.Labels) > 0 {
-		where("t.labels @> ?::jsonb", column.EncodeLabels(q.Labels))
+		f.where("t.labels @> ?::jsonb", column.EncodeLabels(q.Labels))
 	}
 	from, key := "belay.threads t", "t"
-	if len(q.Labels) > 0 && !q.Mail && !q.Due {
+	if len(q.Labels) > 0 {
 		lead, err := s.rarestLabel(ctx, q.Labels)
 		if err != nil {
 			return nil, err
 		}
 		from, key = "belay.labels l, LATERAL (SELECT * FROM belay.threads WHERE name = l.name OFFSET 0) t", "l"
-		where("l.key = ? AND l.value = ?", lead, q.Labels[lead])
+		f.where("l.key = ? AND l.value = ?", lead, q.Labels[lead])
 	}
 	order := key + ".updated DESC, " + key + ".name DESC"
-	if q.Due {
-		where("t.wake <= :now AND NOT " + held)
-		order = "t.wake, t.name"
-	}
 	if !q.After.Updated.IsZero() {
-		where("("+key+".updated, "+key+".name) < (?, ?)", q.After.Updated.UnixMicro(), q.After.ID)
+		f.where("("+key+".updated, "+key+".name) < (?, ?)", q.After.Updated.UnixMicro(), q.After.ID)
 	}
-	sql := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT $%d", rowColumns, from, strings.Join(conditions, " AND "), order, len(args)+1)
-	threads, err := query(ctx, s, sql, append(args, q.Limit), scanRow)
-	for i := range threads {
-		threads[i].Inbox = nil
-	}
-	return threads, err
+	sql, args := f.query("SELECT "+rowColumns+" FROM "+from, order, q.Limit)
+	return query(ctx, s, sql, args, scanRow)
 }
 
 // rarestLabel returns the key of the label that the fewest threads seem to have.

@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"strings"
 	"time"
@@ -15,6 +16,11 @@ import (
 	"github.com/belay-go/belay/checkpoint/internal/address"
 	"github.com/belay-go/belay/internal/batch"
 )
+
+// pinnedPlans has a function plan its statements once, as index lookups. Unlike a
+// bitmap scan, those mark the entries of dead rows, so that the next scan passes over them.
+const pinnedPlans = `SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off
+	SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_material = off`
 
 // An Option changes how a store is opened.
 type Option func(*config)
@@ -31,8 +37,8 @@ func Schema(name string) Option { return func(c *config) { c.schema = name } }
 func MustExist() Option { return func(c *config) { c.mustExist = true } }
 
 // Open connects to the database at a postgres:// URL, or a keyword/value string,
-// and makes the store's schema if it is missing. It takes pgxpool's options, and
-// schema=NAME.
+// and makes the store's schema if it is missing, or upgrades it if it is older. It
+// takes pgxpool's options, and schema=NAME.
 func Open(ctx context.Context, url string, options ...Option) (checkpoint.Store, error) {
 	poolConfig, schema, err := parse(url)
 	if err != nil {
@@ -88,9 +94,13 @@ type store struct {
 	mode      pgx.QueryExecMode
 	names     *strings.Replacer
 	writes    *batch.Group[*change]
+	posts     *batch.Group[*post]
+	channel   string // on which the schema's notices are sent
+	origin    string // tells this store's notices from those of others
 
 	writeMode              pgx.QueryExecMode
 	appendNext, writeBatch string
+	postBatch, takeBatch string
 }
 
 func open(ctx context.Context, pool *pgxpool.Pool, closePool func(), options []Option) (checkpoint.Store, error) {
@@ -108,13 +118,16 @@ func open(ctx context.Context, pool *pgxpool.Pool, closePool func(), options []O
 	if pool.Config().ConnConfig.DescriptionCacheCapacity == 0 {
 		s.mode = pgx.QueryExecModeExec
 	}
+	s.channel, s.origin = channelOf(c.schema), rand.Text()
 	s.names = strings.NewReplacer(
 		"belay.", pgx.Identifier{c.schema}.Sanitize()+".",
 		":primary", onPrimary,
+		":pinned", pinnedPlans,
+		":channel", s.channel,
 		":now", "(date_part('epoch', statement_timestamp()) * 1e6)::bigint",
 		":clock", "(date_part('epoch', clock_timestamp()) * 1e6)::bigint",
 	)
-	s.writes = batch.New(s.flush)
+	s.writes, s.posts = batch.New(s.flush), batch.New(s.flushPosts)
 	err := s.migrate(ctx, c)
 	if err == nil {
 		err = s.chooseStatements(ctx)
@@ -125,31 +138,40 @@ func open(ctx context.Context, pool *pgxpool.Pool, closePool func(), options []O
 	return checkpoint.Guard(s), nil
 }
 
-// chooseStatements has writes prepared if the pool allows it and no pooler is in
-// the way. A pooler gives itself away by making up the process ID that it reports.
+// chooseStatements has writes prepared if the pool allows it and no pooler is in the way.
 func (s *store) chooseStatements(ctx context.Context) error {
 	s.writeMode, s.appendNext, s.writeBatch = s.mode, s.names.Replace(appendFunction), s.names.Replace(writeBatch)
+	s.postBatch, s.takeBatch = s.names.Replace(postBatch), s.names.Replace(takeBatch)
 	if c := s.pool.Config().ConnConfig; c.DefaultQueryExecMode != pgx.QueryExecModeCacheStatement || c.StatementCacheCapacity == 0 {
 		return nil
 	}
 	return s.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-		var pid int64
-		err := conn.QueryRow(ctx, `SELECT pg_backend_pid()`, s.mode).Scan(&pid)
-		if pid == int64(conn.Conn().PgConn().PID()) {
+		direct, err := isDirect(ctx, conn.Conn().PgConn())
+		if direct {
 			s.writeMode, s.appendNext = pgx.QueryExecModeCacheStatement, s.names.Replace(appendStatement)
 		}
 		return err
 	})
 }
 
+// isDirect reports whether no pooler is in the way. A pooler gives itself away by
+// making up the process ID that it reports.
+func isDirect(ctx context.Context, conn *pgconn.PgConn) (bool, error) {
+	results, err := conn.Exec(ctx, `SELECT pg_backend_pid()`).ReadAll()
+	if err != nil {
+		return false, err
+	}
+	return string(results[0].Rows[0][0]) == fmt.Sprint(conn.PID()), nil
+}
+
 // query runs sql in the store's schema, and scans its rows.
 func query[T any](ctx context.Context, s *store, sql string, args []any, scan pgx.RowToFunc[T]) ([]T, error) {
-	rows, _ := s.pool.Query(ctx, s.names.Replace(sql), append([]any{s.mode}, args...)...) // The rows hold the error.
-	found, err := pgx.CollectRows(rows, scan)
+	found, err := pgx.CollectRows(s.run(ctx, s.names.Replace(sql), s.mode, args...), scan)
 	return found, s.leaveStandby(ctx, err)
 }
 
 func (s *store) Close() error {
+	s.posts.Close()
 	s.writes.Close()
 	s.closePool()
 	return nil

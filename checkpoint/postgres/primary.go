@@ -53,7 +53,7 @@ func requirePrimary(config *pgconn.Config) {
 // leaveStandby drops the pool's connections if err came from a server that takes
 // no writes. The error that it returns is one that may pass.
 func (s *store) leaveStandby(ctx context.Context, err error) error {
-	if !hasCode(err, codeReadOnly) {
+	if !hasCode(err, codeReadOnly) || txOf(ctx) != nil {
 		return err
 	}
 	if _, neverConnected := errors.AsType[*pgconn.ConnectError](err); !neverConnected {

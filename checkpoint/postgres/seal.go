@@ -3,6 +3,8 @@ package postgres
 import (
 	"context"
 	"fmt"
+
+	"github.com/belay-go/belay/checkpoint"
 )
 
 const (
@@ -12,18 +14,22 @@ const (
 	unsealScript = `SET LOCAL synchronous_commit = on; DROP FUNCTION IF EXISTS belay.refuse_write CASCADE;`
 
 	// Making a trigger waits for the writes that are under way. Every change to records
-	// and labels also changes its thread's row, so two tables are enough.
+	// and labels also changes its thread's row, so three tables are enough.
 	sealScript = unsealScript + `
 		CREATE FUNCTION belay.refuse_write() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 			RAISE 'the store was moved, and is sealed' USING ERRCODE = '` + codeSealed + `';
 		END $$;
 		CREATE TRIGGER sealed BEFORE INSERT OR UPDATE OR DELETE ON belay.threads EXECUTE FUNCTION belay.refuse_write();
+		CREATE TRIGGER sealed BEFORE INSERT OR UPDATE OR DELETE ON belay.mail EXECUTE FUNCTION belay.refuse_write();
 		CREATE TRIGGER sealed BEFORE INSERT OR UPDATE OR DELETE ON belay.items EXECUTE FUNCTION belay.refuse_write();`
 )
 
 // SetSealed seals with triggers, which cost an open store nothing and bind every
 // program that is connected.
 func (s *store) SetSealed(ctx context.Context, sealed bool) error {
+	if txOf(ctx) != nil {
+		return errInTx
+	}
 	script := unsealScript
 	if sealed {
 		script = sealScript
@@ -34,4 +40,12 @@ func (s *store) SetSealed(ctx context.Context, sealed bool) error {
 		return fmt.Errorf("connect as the role that owns the store's tables: %w", err)
 	}
 	return s.leaveStandby(ctx, err)
+}
+
+// explainSeal turns the error of the seal's triggers into ErrMoved.
+func explainSeal(err error) error {
+	if hasCode(err, codeSealed) {
+		return checkpoint.ErrMoved
+	}
+	return err
 }

@@ -14,8 +14,6 @@ CREATE TABLE belay.threads (
 	first       bigint NOT NULL DEFAULT 0,
 	base        bigint NOT NULL DEFAULT 0,
 	last        bigint NOT NULL DEFAULT 0,
-	posted      bigint NOT NULL DEFAULT 0, -- the id of the inbox's last message
-	inbox       text[] NOT NULL DEFAULT '{}', -- in base64
 	created     bigint NOT NULL,
 	updated     bigint NOT NULL,
 	wake        bigint,
@@ -27,8 +25,6 @@ CREATE INDEX threads_by_update ON belay.threads (updated, name) WHERE first > 0;
 CREATE INDEX threads_by_graph ON belay.threads (graph, updated, name) WHERE first > 0;
 CREATE INDEX threads_by_status ON belay.threads (status, updated, name) WHERE first > 0;
 CREATE INDEX threads_by_graph_status ON belay.threads (graph, status, updated, name) WHERE first > 0;
-CREATE INDEX threads_by_wake ON belay.threads (wake, name) WHERE wake IS NOT NULL;
-CREATE INDEX threads_with_mail ON belay.threads (updated, name) WHERE inbox <> '{}';
 
 CREATE TABLE belay.records (
 	thread bigint,

@@ -18,11 +18,19 @@ func (s *store) change(ctx context.Context, c change) error {
 }
 
 func (s *store) Claim(ctx context.Context, l checkpoint.Lease, ttl time.Duration, create bool) (checkpoint.Thread, error) {
-	row, err := s.write(ctx, &change{Kind: "claim", Name: l.Thread, Token: l.Token, TTL: column.Lifetime(ttl), Create: create})
+	c := &change{Kind: "claim", Name: l.Thread, Token: l.Token, TTL: column.Lifetime(ttl), Create: create}
+	text, err := s.write(ctx, c)
 	if err != nil {
 		return checkpoint.Thread{}, err
 	}
-	return decodeRow([]byte(row), true)
+	row, err := decodeRow([]byte(text))
+	if err != nil {
+		return checkpoint.Thread{}, err
+	}
+	t := row.thread(true)
+	t.Vacated = row.Token == nil && row.Last > 0
+	t.Inbox = slices.SortedFunc(slices.Values(c.inbox), bySeq)
+	return t, nil
 }
 
 func (s *store) Renew(ctx context.Context, l checkpoint.Lease, ttl time.Duration) error {
@@ -30,7 +38,7 @@ func (s *store) Renew(ctx context.Context, l checkpoint.Lease, ttl time.Duration
 }
 
 func (s *store) Release(ctx context.Context, l checkpoint.Lease) error {
-	return s.change(ctx, change{Kind: "release", Name: l.Thread, Token: l.Token})
+	return s.Append(ctx, l, checkpoint.Write{Release: true})
 }
 
 func (s *store) Delete(ctx context.Context, l checkpoint.Lease) error {
@@ -39,18 +47,26 @@ func (s *store) Delete(ctx context.Context, l checkpoint.Lease) error {
 
 func (s *store) Append(ctx context.Context, l checkpoint.Lease, w checkpoint.Write) error {
 	c := change{
-		Kind: "append", Name: l.Thread, Token: l.Token, Mark: new(column.Mark(l, w)), plain: column.Plain(w),
+		Kind: "append", Name: l.Thread, Token: l.Token, plain: column.Plain(w),
 		Seq: w.Seq, blobs: w.Records, Count: len(w.Records), Base: w.Base, Ack: w.Ack, Release: w.Release,
+	}
+	if len(w.Records) > 0 {
+		c.Mark = new(column.Mark(l, w))
+	}
+	if len(w.Park) > 0 {
+		c.Park = map[string]int64{}
+		for id, wake := range w.Park {
+			c.Park[id] = wake.UnixMicro()
+		}
+		for _, id := range w.Ack {
+			delete(c.Park, id) // One statement cannot both update a row and delete it.
+		}
 	}
 	if s := w.Summary; s != nil {
 		c.Summary, c.Graph, c.Status = true, s.Graph, s.Status
 		c.Labels, c.Wake = []byte(column.EncodeLabels(s.Labels)), column.Micros(s.Wake)
 	}
 	return s.change(ctx, c)
-}
-
-func (s *store) Post(ctx context.Context, thread string, body []byte) error {
-	return s.change(ctx, change{Kind: "post", Name: thread, Body: body, Count: checkpoint.MaxInbox})
 }
 
 func (s *store) Compact(ctx context.Context, thread, incarnation string, r checkpoint.Record) error {
