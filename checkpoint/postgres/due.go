@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/checkpoint/internal/column"
+	"github.com/belay-go/belay/internal/batch"
 )
 
 const takeBatch = `SELECT * FROM belay.take($1, $2, $3, $4, $5, $6)`

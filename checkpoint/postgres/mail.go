@@ -3,7 +3,8 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 

@@ -102,7 +102,7 @@ DECLARE
 	locked text[];
 	claimed text[];
 	taken text[] := '{}';
-	released text[] := '{}';
+	given_up text[] := '{}';
 BEGIN
 	-- This writes nothing, but fails in a sealed store and on a standby.
 	DELETE FROM belay.threads WHERE false;
@@ -132,7 +132,7 @@ BEGIN
 			SELECT l.name, _token, _token, moment + ttl, moment, moment FROM unnest(locked) l (name)
 			WHERE NOT EXISTS (SELECT FROM belay.threads t WHERE t.name = l.name OFFSET 0) ORDER BY l.name COLLATE "C"
 			ON CONFLICT DO NOTHING RETURNING name, false
-		) SELECT array_agg(c.name), released || array_agg(c.name) FILTER (WHERE c.vacated) INTO claimed, released
+		) SELECT array_agg(c.name), given_up || array_agg(c.name) FILTER (WHERE c.vacated) INTO claimed, given_up
 		FROM (TABLE leased UNION ALL TABLE made) c;
 
 		taken := taken || ARRAY(
@@ -143,7 +143,7 @@ BEGIN
 	END LOOP;
 
 	RETURN QUERY SELECT t.name, t.incarnation, t.graph, t.status, t.labels::text, t.wake, t.created, t.updated,
-		t.first, t.base, t.last, t.name = ANY (released), e.*
+		t.first, t.base, t.last, t.name = ANY (given_up), e.*
 	FROM unnest(taken) n (name) CROSS JOIN LATERAL (SELECT * FROM belay.threads WHERE name = n.name OFFSET 0) t LEFT JOIN LATERAL (
 		SELECT m.id, m.graph, m.owner, m.opens, m.wake, m.seq, m.posted, m.body FROM belay.mail m WHERE m.thread = t.name
 		UNION ALL

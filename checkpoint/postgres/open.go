@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/belay-go/belay/checkpoint"
@@ -100,7 +101,7 @@ type store struct {
 
 	writeMode              pgx.QueryExecMode
 	appendNext, writeBatch string
-	postBatch, takeBatch string
+	postBatch, takeBatch   string
 }
 
 func open(ctx context.Context, pool *pgxpool.Pool, closePool func(), options []Option) (checkpoint.Store, error) {

@@ -33,31 +33,31 @@ const (
 
 // change is one write, in the form of the type of that name in functions.sql.
 type change struct {
-	Place   int             `json:"place"`
-	Kind    string          `json:"kind"`
-	Name    string          `json:"name"`
-	Token   string          `json:"token"`
-	TTL     int64           `json:"ttl,omitzero"`
-	Create  bool            `json:"create,omitzero"`
-	Blob    int             `json:"blob,omitzero"`
-	Count   int             `json:"count"`
-	Seq     int64           `json:"seq,omitzero"`
-	Mark    *int64          `json:"mark,omitzero"`
-	Base    int64           `json:"base,omitzero"`
-	Ack []string `json:"ack,omitempty"`
-	Park map[string]int64 `json:"park,omitempty"`
-	Release bool            `json:"release"`
-	Version *int64          `json:"version,omitzero"`
-	Summary bool            `json:"summary"`
-	Graph   string          `json:"graph"`
-	Status  string          `json:"status"`
-	Labels  json.RawMessage `json:"labels,omitzero"`
-	Wake    *int64          `json:"wake,omitzero"`
+	Place   int              `json:"place"`
+	Kind    string           `json:"kind"`
+	Name    string           `json:"name"`
+	Token   string           `json:"token"`
+	TTL     int64            `json:"ttl,omitzero"`
+	Create  bool             `json:"create,omitzero"`
+	Blob    int              `json:"blob,omitzero"`
+	Count   int              `json:"count"`
+	Seq     int64            `json:"seq,omitzero"`
+	Mark    *int64           `json:"mark,omitzero"`
+	Base    int64            `json:"base,omitzero"`
+	Ack     []string         `json:"ack,omitempty"`
+	Park    map[string]int64 `json:"park,omitempty"`
+	Release bool             `json:"release"`
+	Version *int64           `json:"version,omitzero"`
+	Summary bool             `json:"summary"`
+	Graph   string           `json:"graph"`
+	Status  string           `json:"status"`
+	Labels  json.RawMessage  `json:"labels,omitzero"`
+	Wake    *int64           `json:"wake,omitzero"`
 
 	blobs  [][]byte
-	plain  bool   // an append of one record and nothing else
-	result string // stays empty if the change must be sent again
-	inbox []checkpoint.Message // of a claim
+	plain  bool                 // an append of one record and nothing else
+	result string               // stays empty if the change must be sent again
+	inbox  []checkpoint.Message // of a claim
 	err    error
 }
 
