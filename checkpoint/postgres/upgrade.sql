@@ -1,7 +1,7 @@
 -- From layout 1, where a thread's row held its inbox. The mail table has just been made.
 
 INSERT INTO belay.mail (wake, posted, opens, founds, thread, id, graph, owner, body)
-SELECT :now, :now, false, false, t.name, (t.posted - cardinality(t.inbox) + m.place)::text,
+SELECT :now, :now, false, false, t.name, 'inbox-' || (t.posted - cardinality(t.inbox) + m.place),
 	t.graph, coalesce(t.labels ->> 'owner', ''), decode(m.body, 'base64')
 FROM belay.threads t, unnest(t.inbox) WITH ORDINALITY m (body, place) WHERE t.inbox <> '{}' ORDER BY t.name, m.place;
 
