@@ -1,0 +1,5 @@
+package pgtx
+
+import "time"
+
+func (db *DB) SetLifetime(d time.Duration) { db.lifetime = d }
