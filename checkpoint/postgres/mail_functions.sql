@@ -76,7 +76,7 @@ CREATE FUNCTION belay.waking_graphs() RETURNS text[] LANGUAGE sql STABLE :pinned
 		UNION ALL
 		SELECT least(
 			(SELECT min(t.graph) FROM belay.threads t WHERE t.graph > f.graph AND t.wake IS NOT NULL),
-			(SELECT min(m.graph) FROM belay.mail m WHERE m.graph > f.graph)
+			(SELECT min(m.graph) FROM belay.mail m WHERE m.graph > f.graph AND m.wake IS NOT NULL)
 		) FROM found f WHERE f.graph IS NOT NULL
 	) SELECT array_agg(graph) FROM found WHERE graph IS NOT NULL
 $$;
@@ -117,10 +117,10 @@ BEGIN
 		after_wake := wakes[cardinality(names)];
 		after_name := names[cardinality(names)];
 
-		-- A lock also shows that the wake still stands.
+		-- A lock also shows that the wake still stands. IS TRUE keeps the lookup off the index of wakes.
 		locked := ARRAY(SELECT d.name FROM unnest(names, ids) d (name, id) WHERE CASE WHEN d.id IS NULL
-			THEN EXISTS (SELECT FROM belay.threads t WHERE t.name = d.name AND t.wake <= moment FOR UPDATE SKIP LOCKED)
-			ELSE EXISTS (SELECT FROM belay.mail m WHERE m.thread = d.name AND m.id = d.id AND m.wake <= moment FOR UPDATE SKIP LOCKED)
+			THEN EXISTS (SELECT FROM belay.threads t WHERE t.name = d.name AND (t.wake <= moment) IS TRUE FOR UPDATE SKIP LOCKED)
+			ELSE EXISTS (SELECT FROM belay.mail m WHERE m.thread = d.name AND m.id = d.id AND (m.wake <= moment) IS TRUE FOR UPDATE SKIP LOCKED)
 		END);
 		WITH free AS (
 			SELECT t.name, t.token IS NULL AS vacated FROM belay.threads t
@@ -135,6 +135,7 @@ BEGIN
 		) SELECT array_agg(c.name), given_up || array_agg(c.name) FILTER (WHERE c.vacated) INTO claimed, given_up
 		FROM (TABLE leased UNION ALL TABLE made) c;
 
+		-- They keep the order in which they came due. IS TRUE has the list hashed.
 		taken := taken || ARRAY(
 			SELECT l.name FROM unnest(locked) WITH ORDINALITY l (name, place) WHERE l.name IN (SELECT unnest(claimed)) IS TRUE
 			GROUP BY l.name ORDER BY min(l.place)

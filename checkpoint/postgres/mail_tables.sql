@@ -1,7 +1,7 @@
 -- Every row is soon deleted, so the table is vacuumed early. Truncating it would lock out Post.
 CREATE TABLE belay.mail (
 	seq    bigint GENERATED ALWAYS AS IDENTITY,
-	wake   bigint NOT NULL,
+	wake   bigint,
 	posted bigint NOT NULL,
 	opens  boolean NOT NULL,
 	founds boolean NOT NULL, -- it gave the thread its graph and owner
@@ -16,5 +16,7 @@ CREATE TABLE belay.mail (
 -- Of two posts that would found a thread at once, one waits for the other.
 CREATE UNIQUE INDEX mail_that_founds ON belay.mail (thread) WHERE founds;
 
-CREATE INDEX mail_by_graph_wake ON belay.mail (graph, wake, thread);
+-- Every message has a wake. The condition keeps a lookup by thread that was planned
+-- for an empty table from walking all of this index.
+CREATE INDEX mail_by_graph_wake ON belay.mail (graph, wake, thread) WHERE wake IS NOT NULL;
 CREATE INDEX threads_by_graph_wake ON belay.threads (graph, wake, name) WHERE wake IS NOT NULL;

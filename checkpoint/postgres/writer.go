@@ -38,7 +38,7 @@ type change struct {
 	Name    string           `json:"name"`
 	Token   string           `json:"token"`
 	TTL     int64            `json:"ttl,omitzero"`
-	Create  bool             `json:"create,omitzero"`
+	Create  bool             `json:"create"`
 	Blob    int              `json:"blob,omitzero"`
 	Count   int              `json:"count"`
 	Seq     int64            `json:"seq,omitzero"`
