@@ -4,13 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"strconv"
 	"time"
 
-	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
-	"github.com/belay-go/belay/internal/state"
 )
 
 // Question is a question that a run is waiting on. Its ID is what Answer takes, and
@@ -69,71 +66,4 @@ func Ask[T any](ctx context.Context, id string, payload any, opts ...AskOption) 
 // Sleep returns nil.
 func Sleep(ctx context.Context, id string, d time.Duration) error {
 	return engine.Sleep(ctx, id, d)
-}
-
-type answer struct {
-	id    string
-	value any
-}
-
-// answerOps checks answers against the open questions, and returns the operations
-// that store them: all, or none.
-func answerOps(t *journal.Thread, answers []answer) ([]journal.Op, error) {
-	if len(answers) == 0 {
-		return nil, nil
-	}
-	open := map[string]*journal.Scope{}
-	var only string
-	for s := range t.Root.Current() {
-		if s.Asking() {
-			open[s.Question.ID], only = s, s.Question.ID
-		}
-	}
-	var ops []journal.Op
-	for _, a := range answers {
-		if a.id == "" && len(open) > 1 {
-			return nil, fmt.Errorf("%w: %d are open, so the answer needs an id", ErrNoQuestion, len(open))
-		} else if a.id == "" {
-			a.id = only
-		}
-		s := open[a.id]
-		if s == nil {
-			return nil, fmt.Errorf("%w: %s was answered, replaced or never asked", ErrNoQuestion, strconv.Quote(a.id))
-		}
-		if s.Question.Overdue(engine.Now()) {
-			return nil, fmt.Errorf("question %q: %w", s.Name, ErrExpired)
-		}
-		value, err := conform(s.Question, a.value)
-		if err != nil {
-			return nil, fmt.Errorf("%w: the answer to question %q: %w", checkpoint.ErrInvalid, s.Name, err)
-		}
-		delete(open, a.id)
-		ops = append(ops, &journal.Answer{At: engine.Now(), Scope: s.ID, Value: value, Path: s.Path()})
-	}
-	return ops, nil
-}
-
-// conform returns an answer as it is stored.
-func conform(q *journal.Question, answer any) ([]byte, error) {
-	value, err := engine.CheckSize(state.Conform(q.Shape, answer))
-	if err != nil || q.Fields == nil {
-		return value, err
-	}
-	shown, err := state.JSON(value)
-	if err != nil {
-		return nil, err
-	}
-	return value, Question{Fields: q.Fields}.CheckFields(shown)
-}
-
-// Answer stores the answer to a question, as the run option of that name does,
-// and leaves the run for Work or Resume to go on with.
-func (ts *Threads) Answer(ctx context.Context, thread, question string, value any) error {
-	return ts.change(ctx, thread, func(s *claim) ([]journal.Op, error) {
-		ops, err := answerOps(s.thread, []answer{{question, value}})
-		if s.thread.Status == journal.Waiting {
-			ops = append(ops, &journal.Stop{At: engine.Now(), Status: journal.Running})
-		}
-		return ops, err
-	})
 }

@@ -12,16 +12,19 @@ import (
 	"github.com/belay-go/belay/internal/session"
 )
 
-// A claim is a thread that has been leased and loaded.
+// A claim is a thread that has been leased.
 type claim struct {
 	*session.Session
-	thread  *journal.Thread // the session's, to read while no driver runs
+	ts      *Threads
 	row     checkpoint.Thread
-	decoded any // the state, if it was kept from the turn before
+	records []checkpoint.Record // if they came with the lease
+
+	// Set by open.
+	thread  *journal.Thread // the session's, to read while no driver runs
+	decoded any             // the state, if it was kept from the turn before
 }
 
-// claimThread takes a thread's lease and loads it. A crash before, and a
-// cancellation that was posted meanwhile, are in the fold when it returns.
+// claimThread takes a thread's lease and opens it.
 func (ts *Threads) claimThread(ctx context.Context, thread string, create bool) (*claim, error) {
 	if err := ts.check(thread); err != nil {
 		return nil, err
@@ -33,39 +36,47 @@ func (ts *Threads) claimThread(ctx context.Context, thread string, create bool) 
 	if err != nil {
 		return nil, plain(err)
 	}
-	l := &loaded{thread: journal.New()}
-	if row.Last > 0 || !create {
-		l, err = ts.loadClaimed(ctx, row)
-	}
-	c := &claim{Session: s, thread: l.thread, row: row, decoded: l.state}
-	if err == nil {
-		err = c.open()
-	}
-	if err != nil {
+	c := &claim{Session: s, ts: ts, row: row}
+	if err := c.open(ctx, create); err != nil {
 		s.Close()
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *claim) open() error {
-	if c.thread.Seq != c.row.Last {
+// open loads the thread, which may be empty only with create. A crash before, and the mail that
+// needs no driver, are in the fold when it returns.
+func (c *claim) open(ctx context.Context, create bool) (err error) {
+	l := &loaded{thread: journal.New()}
+	if c.row.Last > 0 || !create {
+		l, err = c.load(ctx)
+		if err != nil {
+			return err
+		}
+	}
+	if l.thread.Seq != c.row.Last {
 		return &Error{Thread: c.row.ID, Checkpoint: c.row.Last, Err: fmt.Errorf("%w: the record is missing", checkpoint.ErrDamaged)}
 	}
-	c.Open(c.row, c.thread)
-	var cancelled bool
-	sending := slices.ContainsFunc(c.thread.Ledger, isPending)
+	var unreadable error
+	var recorded bool
+	sending := slices.ContainsFunc(l.thread.Ledger, isPending)
+	c.Open(l.thread, engine.Wakes)
 	c.With(func(tx session.Tx) {
+		unreadable = tx.Receive(c.row.Inbox)
+		if unreadable != nil {
+			return
+		}
 		if tx.Driving || sending {
 			tx.Record(&journal.Crash{At: engine.Now(), Gone: c.row.Vacated})
 		}
-		cancelled = tx.ReadInbox(c.row.Inbox)
-		if cancelled {
-			tx.Record(decide.Cancel(tx.Thread, engine.Now())...)
-		}
+		recorded = sort(tx)
 	})
+	if unreadable != nil {
+		return unreadable
+	}
+	c.thread, c.decoded = l.thread, l.state
 	// Once this lease is released, nothing else shows that its last holder may still be sending.
-	if !cancelled && (!sending || c.row.Vacated) {
+	if !recorded && (!sending || c.row.Vacated) {
 		return nil
 	}
 	defer c.With(session.Tx.Summarise)
@@ -73,6 +84,26 @@ func (c *claim) open() error {
 }
 
 func isPending(e *journal.Effect) bool { return e.Status == journal.EffectPending }
+
+// sort delivers the mail of a thread that no one is driving, and reports whether that recorded anything.
+func sort(tx session.Tx) bool {
+	recorded, cancel := engine.Sort(tx, false)
+	if cancel {
+		tx.Record(decide.Cancel(tx.Thread, engine.Now())...)
+		engine.Sort(tx, false)
+	}
+	return recorded || cancel
+}
+
+func (c *claim) mail() (letters []*journal.Letter) {
+	c.With(func(tx session.Tx) { letters = tx.Mail() })
+	return letters
+}
+
+// due reports whether the thread has something for a driver to do.
+func (c *claim) due() bool {
+	return decide.Due(c.thread, engine.Now()) || decide.NextTurn(c.thread, c.mail(), engine.Now()) != nil
+}
 
 // recordApart ends the current record with ops, for the next commit to store.
 func (c *claim) recordApart(ops ...journal.Op) {
@@ -90,12 +121,8 @@ func (ts *Threads) change(ctx context.Context, thread string, plan func(*claim) 
 	}
 	defer c.Close()
 	ops, err := plan(c)
-	if err != nil || len(ops) == 0 {
-		return engine.InThread(thread, err)
-	}
-	err = c.Commit(ops...)
-	if c.thread.Status == journal.Running {
-		ts.workers.Wake()
+	if err == nil && len(ops) > 0 {
+		err = c.Commit(ops...)
 	}
 	return engine.InThread(thread, err)
 }

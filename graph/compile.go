@@ -24,6 +24,7 @@ type Graph[S any] struct {
 	core     engine.Graph[S]
 	settings *settings
 	edges    []journal.Edge
+	emits    map[string]func([]byte) (any, error) // by the name of a type
 }
 
 // Name returns the name given to New.
@@ -35,12 +36,13 @@ func (g *Graph[S]) Breakers() []resilience.BreakerStatus { return g.settings.Bre
 // Compile checks the graph and binds it to a store, reporting every mistake at
 // once. With a nil store, the graph can only be the child of a Call.
 func (b *Builder[S]) Compile(store checkpoint.Store, opts ...CompileOption) (*Graph[S], error) {
-	s := &settings{lease: defaultLease}
+	s := &settings{lease: defaultLease, replay: defaultReplay}
 	for _, opt := range opts {
 		opt(s)
 	}
 	c := compiler[S]{errs: slices.Clone(b.mistakes), Graph: &Graph[S]{
-		Threads:  &Threads{store: store, graph: b.name, lease: s.lease},
+		Threads:  newThreads(store, b.name, s.lease),
+		emits:    map[string]func([]byte) (any, error){"string": decodeAny[string]},
 		settings: s,
 		core:     engine.Graph[S]{Name: b.name, Rules: s.rules, Parallel: s.parallel, ByName: map[string]*engine.Node[S]{}},
 	}}
@@ -90,6 +92,9 @@ func (c *compiler[S]) checkSettings() {
 	if c.store == nil && forRuns {
 		c.fail("a child graph runs under its parent's Budget, Listen, Trace, Lease and ShareBreakers: give them to the parent, or a Timeout to the calling node")
 	}
+	if s.replay <= 0 {
+		c.fail("Replay must be positive")
+	}
 	if s.parallel < 0 || s.Budget.Time < 0 || s.Budget.Retries < 0 {
 		c.fail("MaxParallel or the budget is negative")
 	}
@@ -122,6 +127,9 @@ func (c *compiler[S]) addNodes(b *Builder[S]) {
 		p := decl.policy(b.defaults)
 		for _, err := range c.checkNode(decl, p) {
 			c.fail("node %q: %w", decl.name, err)
+		}
+		for _, e := range p.emits {
+			c.emits[e.name] = e.decode
 		}
 		fn := decl.fn
 		for _, wrap := range slices.Backward(b.wrappers) {

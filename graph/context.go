@@ -20,6 +20,8 @@ type Place struct {
 	Path    string           // of the node, item or call, as in "research/sum[3]"
 	Attempt int              // from 1; in a Send, above 1 means a repeat
 	Items   checkpoint.Items // the store's key-value side
+	Steered bool             // a turn has joined the run just before this visit
+	Meta    []byte           // of the latest turn that the run took, from its Terms
 }
 
 // Here returns the place of ctx. It is zero outside a run.
@@ -28,7 +30,10 @@ func Here(ctx context.Context) Place {
 	engine.View(ctx, func(r engine.Running) {
 		p = Place{
 			Thread: r.ID, Graph: r.Graph, Labels: maps.Clone(r.Labels), Run: r.Run.Number, Step: r.Root.Frame.Step + 1,
-			Node: r.Scope.Node(), Path: r.Scope.Path(), Attempt: r.Attempt, Items: r.Items,
+			Node: r.Scope.Node(), Path: r.Scope.Path(), Attempt: r.Attempt, Items: r.Items, Meta: r.Run.Meta,
+		}
+		if v := r.Scope.Visit(); v != nil {
+			p.Steered = v.Steered
 		}
 	})
 	return p

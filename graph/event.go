@@ -53,8 +53,8 @@ const (
 	UnitCheck  = engine.UnitCheck  // an effect's Check
 )
 
-// Emit sends data to the run's stream and listeners, as a Custom event. It is not
-// stored, and is sent again if the node runs again.
+// Emit sends data to the run's stream and listeners, as a Custom event. It is sent
+// again if the node runs again. Follow gets it as JSON, unless it has a method Unstored().
 func Emit[T any](ctx context.Context, data T) { engine.Emit(ctx, Custom, data) }
 
 // EmitToken sends a piece of partial output, as a Token event. If the attempt

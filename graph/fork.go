@@ -17,7 +17,7 @@ import (
 // Going back past an effect needs RepeatEffects.
 func (g *Graph[S]) Fork(ctx context.Context, thread string, checkpoint int64, edit func(*S), opts ...RunOption) (Snapshot[S], error) {
 	return g.execute(ctx, thread, methodFork, opts, func(r *request[S]) error {
-		if seen(r.thread, r.cfg.request) {
+		if r.thread.Seen(r.cfg.request) {
 			return r.repeat(nil, false)
 		}
 		return g.fork(ctx, r.claim, checkpoint, r.cfg, func(op *journal.Fork, from *journal.Scope) error {
@@ -59,7 +59,7 @@ func (ts *Threads) Fork(ctx context.Context, thread string, checkpoint int64, op
 		return engine.InThread(thread, err)
 	}
 	return ts.change(ctx, thread, func(c *claim) ([]journal.Op, error) {
-		if seen(c.thread, cfg.request) {
+		if c.thread.Seen(cfg.request) {
 			return nil, nil
 		}
 		if err := cfg.checkBreakpoints(c.thread.Edges); err != nil {
@@ -73,22 +73,63 @@ func (ts *Threads) Fork(ctx context.Context, thread string, checkpoint int64, op
 	})
 }
 
-// fork commits a fork, whose state restate fills in from the frame at its checkpoint.
-func (ts *Threads) fork(ctx context.Context, c *claim, checkpoint int64, cfg *runConfig, restate func(*journal.Fork, *journal.Scope) error) error {
-	from, err := ts.loadAt(ctx, c.ID(), cmp.Or(checkpoint, c.thread.Head))
+// A restater fills in a fork's state, from the frame at its checkpoint.
+type restater func(*journal.Fork, *journal.Scope) error
+
+func (ts *Threads) fork(ctx context.Context, c *claim, checkpoint int64, cfg *runConfig, restate restater) error {
+	ops, op, err := ts.planFork(ctx, c, checkpoint, cfg, restate)
 	if err != nil {
 		return err
+	}
+	return c.Commit(append(ops, op, decide.AfterFork(op))...)
+}
+
+// planFork returns a fork, and the operations that come before it.
+func (ts *Threads) planFork(ctx context.Context, c *claim, checkpoint int64, cfg *runConfig, restate restater) ([]journal.Op, *journal.Fork, error) {
+	from, err := ts.loadAt(ctx, c.ID(), cmp.Or(checkpoint, c.thread.Head))
+	if err != nil {
+		return nil, nil, err
 	}
 	ops, op, err := decide.Fork(c.thread, from, cfg.repeat, engine.Now())
 	if err != nil {
-		return err
+		return nil, nil, err
+	}
+	signals, err := ts.signalsAfter(ctx, c, from)
+	if err != nil {
+		return nil, nil, err
+	}
+	if signals != nil {
+		ops = append(ops, &journal.Offer{Signals: signals})
 	}
 	if err := restate(op, from.Root); err != nil {
-		return err
+		return nil, nil, err
 	}
-	op.Request, op.Limits = cfg.request, cfg.limits
+	op.Request, op.Limits, op.Taken = cfg.request, cfg.limits, from.Root.Taken
 	op.Limits.Steps = cmp.Or(op.Limits.Steps, from.Run.Limits.Steps)
 	op.Plan.Hold = slices.ContainsFunc(op.Plan.Next, func(next journal.Trigger) bool { return slices.Contains(op.Limits.Before, next.Node) })
-	defer ts.workers.Wake()
-	return c.Commit(append(ops, op, decide.AfterFork(op))...)
+	return ops, op, nil
+}
+
+// signalsAfter returns the signals that were taken on the branch which a fork to from leaves.
+func (ts *Threads) signalsAfter(ctx context.Context, c *claim, from *journal.Thread) (signals []journal.Signal, err error) {
+	if len(c.thread.Noted) == 0 {
+		return nil, nil
+	}
+	for _, visit := range from.Root.Children {
+		signals = append(signals, visit.Signals()...)
+	}
+	records, err := ts.read(ctx, c.ID(), from.Seq+1, 0)
+	for _, r := range records {
+		ops, err := journal.Decode(r)
+		if err != nil {
+			return nil, err
+		}
+		for _, op := range ops {
+			if answer, ok := op.(*journal.Answer); ok && answer.Signal != nil && c.thread.Noted[decide.SignalID(answer.Signal.Request)] != decide.Withdrawn {
+				signal, _ := answer.Took()
+				signals = append(signals, signal)
+			}
+		}
+	}
+	return signals, err
 }

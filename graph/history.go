@@ -113,6 +113,17 @@ func (ts *Threads) loadAt(ctx context.Context, thread string, id int64) (*journa
 	if id == 0 {
 		return ts.load(ctx, thread)
 	}
+	t, err := ts.loadUpTo(ctx, thread, id)
+	if err == nil && t.Head != id {
+		return nil, errNoCheckpoint(id)
+	}
+	return t, err
+}
+
+func errNoCheckpoint(id int64) error { return fmt.Errorf("checkpoint %d: %w", id, ErrNotFound) }
+
+// loadUpTo folds a thread up to a record.
+func (ts *Threads) loadUpTo(ctx context.Context, thread string, id int64) (*journal.Thread, error) {
 	var records []checkpoint.Record
 	err := ts.backward(ctx, thread, id, 256, func(r checkpoint.Record) (bool, error) {
 		records = append(records, r)
@@ -121,16 +132,11 @@ func (ts *Threads) loadAt(ctx context.Context, thread string, id int64) (*journa
 	if err != nil {
 		return nil, err
 	}
-	missing := fmt.Errorf("checkpoint %d: %w", id, ErrNotFound)
 	if len(records) == 0 {
-		return nil, missing
+		return nil, errNoCheckpoint(id)
 	}
 	slices.Reverse(records)
-	t, err := ts.fold(thread, records)
-	if err == nil && t.Head != id {
-		return nil, missing
-	}
-	return t, err
+	return ts.fold(thread, records)
 }
 
 func asCheckpoint(op journal.Op, seq int64) (Checkpoint, bool) {

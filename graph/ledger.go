@@ -62,21 +62,60 @@ func Applied(result any) Resolution { return Resolution{true, true, result} }
 func NotApplied() Resolution { return Resolution{known: true} }
 
 // Resolve settles the effect with this key, which is unknown or in doubt. A run that it
-// blocked is left for Work or Resume to go on with.
+// blocked is left for Work or Resume to go on with. It works while the thread is being driven.
 func (ts *Threads) Resolve(ctx context.Context, thread, key string, r Resolution) error {
-	return ts.change(ctx, thread, func(c *claim) ([]journal.Op, error) {
-		e := c.thread.Effect(key)
-		switch {
-		case !r.known:
-			return nil, fmt.Errorf("%w: a Resolution comes from Applied or NotApplied", checkpoint.ErrInvalid)
-		case e == nil:
-			return nil, fmt.Errorf("effect %q: %w", key, ErrNotFound)
-		case !e.Unsettled() && e.Status != journal.EffectInDoubt:
-			return nil, fmt.Errorf("%w: effect %q (key %s) is not unknown: it has %s", checkpoint.ErrConflict, e.Intent.Name, key, e.Status)
+	err := ts.change(ctx, thread, func(c *claim) ([]journal.Op, error) {
+		l, err := ts.postResolution(ctx, thread, c.thread, key, r)
+		if err != nil {
+			return nil, err
 		}
-		op, err := r.outcome(e)
-		return decide.Settled(c.thread, op), err
+		c.With(func(tx session.Tx) { engine.Apply(tx, decide.Deliver(tx.Thread, l, nil, false, engine.Now())) })
+		return nil, c.Commit()
 	})
+	if errors.Is(err, ErrBusy) {
+		err = ts.resolveByMail(ctx, thread, key, r)
+	}
+	return engine.InThread(thread, err)
+}
+
+func (ts *Threads) resolveByMail(ctx context.Context, thread, key string, r Resolution) error {
+	t, err := ts.load(ctx, thread)
+	if err != nil {
+		return err
+	}
+	l, err := ts.postResolution(ctx, thread, t, key, r)
+	if err != nil {
+		return err
+	}
+	return ts.confirm(ctx, thread, l, errSettled(key))
+}
+
+func errSettled(key string) error {
+	return fmt.Errorf("%w: the effect with key %s has just been settled by someone else", checkpoint.ErrConflict, key)
+}
+
+// postResolution checks r against t, and posts it.
+func (ts *Threads) postResolution(ctx context.Context, thread string, t *journal.Thread, key string, r Resolution) (*journal.Letter, error) {
+	e := t.Effect(key)
+	switch {
+	case !r.known:
+		return nil, fmt.Errorf("%w: a Resolution comes from Applied or NotApplied", checkpoint.ErrInvalid)
+	case e == nil:
+		return nil, fmt.Errorf("effect %q: %w", key, ErrNotFound)
+	case e.Status == journal.EffectPending:
+		return nil, fmt.Errorf("%w, and is sending effect %q (key %s)", ErrBusy, e.Intent.Name, key)
+	case e.Status != journal.EffectUnknown && e.Status != journal.EffectInDoubt:
+		return nil, fmt.Errorf("%w: effect %q (key %s) is not unknown: it has %s", checkpoint.ErrConflict, e.Intent.Name, key, e.Status)
+	}
+	op, err := r.outcome(e)
+	if err != nil {
+		return nil, err
+	}
+	return ts.postFirst(ctx, thread, findingLetter(journal.Finding{Outcome: *op, Sends: e.Sends}), errSettled(key))
+}
+
+func findingLetter(f journal.Finding) *journal.Letter {
+	return &journal.Letter{ID: fmt.Sprintf("outcome/%s/%d", f.Outcome.Key, f.Sends), Finding: &f}
 }
 
 func (r Resolution) outcome(e *journal.Effect) (op *journal.Outcome, err error) {
@@ -93,24 +132,16 @@ func (r Resolution) outcome(e *journal.Effect) (op *journal.Outcome, err error) 
 	return op, err
 }
 
-// keep stores an outcome that a driver learnt after it had lost the thread, unless
-// someone else settles the effect first. It tries for as long as a lease.
-func (ts *Threads) keep(ctx context.Context, thread string, f decide.Finding) {
+// keep stores an outcome that a driver learnt after it had lost the thread.
+func (ts *Threads) keep(ctx context.Context, thread string, f journal.Finding) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ts.lease)
 	defer cancel()
 	for n := 1; ; n++ {
-		t, err := ts.load(ctx, thread)
-		if err == nil && !f.Awaited(t) {
-			return
+		_, err := ts.post(ctx, thread, findingLetter(f))
+		if err == nil {
+			_ = ts.sortMail(ctx, thread) // or else whoever holds the thread does
 		}
-		err = ts.change(ctx, thread, func(c *claim) ([]journal.Op, error) {
-			if !f.Awaited(c.thread) {
-				return nil, nil
-			}
-			return decide.Settled(c.thread, &f.Outcome), nil
-		})
-		mayPass := errors.Is(err, ErrBusy) || session.Passing(err)
-		if !mayPass || !engine.Wait(ctx, session.Retry().Wait(n, err)) {
+		if !session.Passing(err) || !engine.Wait(ctx, session.Retry().Wait(n, err)) {
 			return
 		}
 	}

@@ -17,6 +17,7 @@ type policy struct {
 	engine.Policy
 	engine.Spread
 	inner []innerTimeout
+	emits []emitted
 }
 
 type innerTimeout struct {
@@ -72,6 +73,10 @@ func OnUnknown(node string) NodeOption { return func(p *policy) { p.OnUnknown = 
 // checked. Its timeout is 30 s unless set, and it cannot pause.
 func AtMostOnce() NodeOption { return func(p *policy) { p.AtMostOnce = true } }
 
+// TakesSteering marks a node before which a turn that steers may join the run. In a graph that
+// marks none, one may join before any.
+func TakesSteering() NodeOption { return func(p *policy) { p.TakesSteering = true } }
+
 // Formerly gives a node's earlier names, so that threads stored there go on.
 func Formerly(names ...string) NodeOption {
 	return func(p *policy) { p.Formerly = append(p.Formerly, names...) }
@@ -104,8 +109,8 @@ func (p *policy) check() []error {
 func itemPolicy(id string, opts []NodeOption) (*policy, error) {
 	p := newPolicy(opts)
 	errs := p.check()
-	if p.Fallback != "" || p.OnUnknown != "" || p.AtMostOnce || p.Formerly != nil || p.inner != nil {
-		errs = append(errs, errors.New("only a node takes Fallback, OnUnknown, AtMostOnce, Formerly or Encloses"))
+	if p.Fallback != "" || p.OnUnknown != "" || p.AtMostOnce || p.Formerly != nil || p.inner != nil || p.emits != nil || p.TakesSteering {
+		errs = append(errs, errors.New("only a node takes Fallback, OnUnknown, AtMostOnce, Formerly, Encloses, Emits or TakesSteering"))
 	}
 	if errs != nil {
 		return nil, fmt.Errorf("call %q: %w", id, errors.Join(errs...))

@@ -6,7 +6,6 @@ import (
 	"context"
 	"sync"
 
-	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/internal/journal"
 )
 
@@ -69,12 +68,17 @@ func (r *recent) remove(id string) *loaded {
 	return l
 }
 
-// loadClaimed returns the thread of a row whose lease the caller holds.
-func (ts *Threads) loadClaimed(ctx context.Context, row checkpoint.Thread) (*loaded, error) {
+// load returns the claimed thread.
+func (c *claim) load(ctx context.Context) (*loaded, error) {
+	ts, row := c.ts, c.row
 	if l := ts.recent.take(row.ID); l != nil && l.incarnation == row.Incarnation && l.thread.Seq == row.Last {
 		if last, err := ts.read(ctx, row.ID, row.Last, row.Last); err == nil && len(last) == 1 && bytes.Equal(last[0].Data, l.last) {
 			return l, nil
 		}
+	}
+	if c.records != nil {
+		t, err := ts.fold(row.ID, c.records)
+		return &loaded{thread: t}, err
 	}
 	t, err := ts.load(ctx, row.ID)
 	return &loaded{thread: t}, err

@@ -6,41 +6,22 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 )
 
-// seen reports whether a thread has had a request with this id.
-func seen(t *journal.Thread, request string) bool {
-	_, earlier := t.Requests[request]
-	return earlier || request != "" && request == t.Run.Request
-}
-
 // repeat answers a request that the thread has seen, and goes on with its run if drive is set.
 func (r *request[S]) repeat(input func(*S), drive bool) error {
 	reused := r.compareInput(input)
-	t := r.thread
 	var err error
-	switch earlier, followed := t.Requests[r.cfg.request]; {
-	case followed:
-		err = r.recall(earlier)
-	case t.Run.End != 0 && t.Run.End != t.Head: // the state has been edited since
-		err = r.recall(journal.Request{Head: t.Run.End, Status: t.Status})
-	case drive && reused == nil:
+	if ended, over := decide.Ended(r.thread, r.cfg.request); over {
+		r.earlier = new(Snapshot[S])
+		*r.earlier, err = r.g.recall(r.ctx, r.id, r.cfg.request, ended)
+	} else if drive && reused == nil {
 		err = r.resume(false)
 	}
 	return cmp.Or(reused, err)
-}
-
-// recall answers with the thread as it was when a request's run ended.
-func (r *request[S]) recall(ended journal.Request) error {
-	snap, err := r.g.StateAt(r.ctx, r.ID(), ended.Head)
-	snap.Status, snap.RequestID, snap.Next, snap.Questions, snap.Failure = Status(ended.Status), r.cfg.request, nil, nil, nil
-	r.earlier = &snap
-	if err != nil {
-		return fmt.Errorf("request %q has run already and is %s, but its result cannot be read: %w", r.cfg.request, ended.Status, err)
-	}
-	return snap.err()
 }
 
 // compareInput returns ErrRequestReused if input does not do what the request's first did.

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"time"
 
-	"github.com/belay-go/belay/internal/decide"
+	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/internal/engine"
+	"github.com/belay-go/belay/internal/feed"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/session"
 )
@@ -24,6 +26,7 @@ type request[S any] struct {
 	err    error
 
 	driver  *engine.Driver // set if the thread is to be driven
+	detach  func()         // from the hub
 	begun   *journal.Begin // set if that is a new run
 	stale   bool           // the fold holds operations that were not committed
 	earlier *Snapshot[S]   // the answer, if the request was for an earlier run
@@ -32,35 +35,57 @@ type request[S any] struct {
 // execute claims a thread, lets act write to it, and drives it if act launched it.
 func (g *Graph[S]) execute(ctx context.Context, thread string, m method, opts []RunOption, act func(*request[S]) error) *request[S] {
 	r := &request[S]{ctx: ctx, g: g, id: thread}
-	defer func() {
-		if r.claim != nil {
-			r.cfg.hooks.Suspect.Clear()
-			r.Close()
+	defer r.close()
+	r.run(func() error {
+		if err := r.lease(m, opts); err != nil {
+			return err
 		}
-	}()
-	aside(func() { r.err = r.open(m, opts, act) })
-	if r.driver != nil {
-		defer g.watch(thread, r.driver)()
-		r.state, r.err = g.core.Run(r.driver, r.state, r.begun)
-	}
+		return act(r)
+	})
 	return r
 }
 
-func (r *request[S]) open(m method, opts []RunOption, act func(*request[S]) error) (err error) {
+// run calls prepare, and then drives the thread if that launched it.
+func (r *request[S]) run(prepare func() error) {
+	aside(func() { r.err = prepare() })
+	if r.driver != nil {
+		r.state, r.err = r.g.core.Run(r.driver, r.state, r.begun)
+	}
+}
+
+func (r *request[S]) close() {
+	if r.detach != nil {
+		r.detach()
+	}
+	if r.claim != nil {
+		r.cfg.hooks.Suspect.Clear()
+		r.Close()
+	}
+}
+
+// lease claims the thread for a caller.
+func (r *request[S]) lease(m method, opts []RunOption) (err error) {
 	r.cfg, err = r.g.configure(m, opts)
 	if err != nil {
 		return err
 	}
-	r.claim, err = r.g.claimThread(r.ctx, r.id, m == methodRun || m == methodStart)
+	r.cfg.dispatched = m == methodDrive
+	r.claim, err = r.g.claimThread(r.ctx, r.id, m == methodRun || m == methodStart || m == methodDrive)
 	if err != nil {
 		return err
 	}
 	if r.thread.Nonce != "" {
-		if err := r.cfg.checkOwner(r.thread.Labels); err != nil {
-			return err
-		}
+		return r.cfg.checkOwner(r.thread.Labels)
 	}
-	return act(r)
+	// The first turn fixes a thread's graph and owner, even while it is queued.
+	if i := slices.IndexFunc(r.row.Inbox, func(m checkpoint.Message) bool { return m.Opens }); i >= 0 {
+		first := r.row.Inbox[i]
+		if first.Owner != "" && r.cfg.labels[OwnerLabel] == "" && m != methodDrive {
+			Label(OwnerLabel, first.Owner)(r.cfg)
+		}
+		return cmp.Or(r.g.owns(first.Graph), r.cfg.checkOwner(map[string]string{OwnerLabel: first.Owner}))
+	}
+	return nil
 }
 
 // aside calls fn on another goroutine, as if on this one. Loading and committing
@@ -111,7 +136,7 @@ func (r *request[S]) result() (snap Snapshot[S], err error) {
 			kept = &loaded{r.id, r.row.Incarnation, tx.LastRecord(), tx.Successor(tx.Written()), r.state}
 			r.state = g.core.Codec.Clone(r.state)
 		}
-		snap, stateErr = g.snapshot(r.id, tx.Thread, r.state)
+		snap, stateErr = g.snapshot(r.id, tx.Thread, r.state, tx.Mail())
 	})
 	if kept != nil { // only now that the ledger has been read
 		g.recent.keep(kept)
@@ -160,7 +185,12 @@ func (r *request[S]) launch(ops ...journal.Op) (err error) {
 	if err := r.Flush(); err != nil {
 		return err
 	}
-	hooks.Keep = func(f decide.Finding) { r.g.keep(r.ctx, r.id, f) }
+	hooks.Keep = func(f journal.Finding) { r.g.keep(r.ctx, r.id, f) }
+	if r.cfg.dispatched {
+		hooks.Feed = feed.NewWriter(r.g.feed(r.id, r.thread), r.thread.Seq, r.g.settings.replay, func() { r.g.hub.Changed(r.id) })
+	}
 	r.driver = engine.NewDriver(r.ctx, r.Session, &r.g.settings.Shared, *hooks)
+	r.detach = r.g.hub.Attach(r.id, r.driver)
+	r.driver.Announce()
 	return nil
 }

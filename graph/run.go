@@ -8,6 +8,7 @@ import (
 	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
+	"github.com/belay-go/belay/internal/session"
 )
 
 // Run starts a turn on a thread, which it creates if need be, and drives it until
@@ -29,8 +30,9 @@ func (g *Graph[S]) Resume(ctx context.Context, thread string, opts ...RunOption)
 	return g.execute(ctx, thread, methodResume, opts, func(r *request[S]) error { return r.resume(true) }).result()
 }
 
-// Drive is what Work does for one thread: it goes on with a run that can go on by
-// itself, and returns any other as it is. Unlike Resume, it is safe to call blindly
+// Drive is what Work does for one thread: it begins the next queued turn, or goes on with a
+// run that can go on by itself, and returns any other as it is.
+// Unlike Resume, it is safe to call blindly
 // from a queue, since it grants no attempts and passes no breakpoint.
 func (g *Graph[S]) Drive(ctx context.Context, thread string, opts ...RunOption) (Snapshot[S], error) {
 	return g.execute(ctx, thread, methodDrive, opts, (*request[S]).attend).result()
@@ -50,13 +52,18 @@ func (ts *Threads) Requeue(ctx context.Context, thread string) error {
 
 func (r *request[S]) begin(input func(*S), drive bool) error {
 	t, cfg := r.thread, r.cfg
-	if seen(t, cfg.request) {
+	if t.Seen(cfg.request) {
 		return r.repeat(input, drive)
 	}
+	queued := decide.Queue(r.mail(), engine.Now())
+	switch {
+	case cfg.supersede:
+	case !t.Status.Finished():
+		return view[S](r.ID(), t, nil).unfinished()
+	case len(queued) > 0:
+		return fmt.Errorf("%w: request %q is queued: Enqueue this one too, or Supersede it", ErrUnfinished, queued[0].Request)
+	}
 	if !t.Status.Finished() {
-		if !cfg.supersede {
-			return view[S](r.ID(), t).unfinished()
-		}
 		r.recordApart(decide.Cancel(t, engine.Now())...)
 		r.stale = true
 	}
@@ -67,26 +74,36 @@ func (r *request[S]) begin(input func(*S), drive bool) error {
 	if err != nil {
 		return fmt.Errorf("the input: %w", err)
 	}
+	op, err := r.newBegin(delta, cfg)
+	if err != nil {
+		return err
+	}
+	r.stale = false
+	r.With(func(tx session.Tx) {
+		tx.Record(op)
+		drop(tx, queued)
+	})
+	if !drive {
+		return r.Commit(&journal.Stop{At: op.At, Status: journal.Running})
+	}
+	r.begun = op
+	return r.launch()
+}
+
+// newBegin applies an input's change to the state, and returns the operation that stores it.
+func (r *request[S]) newBegin(delta []byte, cfg *runConfig) (*journal.Begin, error) {
+	t := r.thread
 	op := &journal.Begin{
 		At: engine.Now(), Prev: t.Head, Delta: delta, Plan: r.g.core.First(cfg.limits, false),
 		Request: cfg.request, Limits: cfg.limits, Labels: cfg.newLabels(t),
 	}
-	if t.Nonce == "" {
-		op.Nonce, op.Graph = r.row.Incarnation, r.g.graph
+	if t.Nonce == "" { // the threads of one Take share an incarnation
+		op.Nonce, op.Graph = journal.Digest([]byte(r.row.Incarnation+"/"+r.id)), r.g.graph
 	}
 	if !slices.Equal(t.Edges, r.g.edges) {
 		op.Edges = r.g.edges
 	}
-	if err := r.g.core.Codec.Apply(r.state, delta); err != nil {
-		return err
-	}
-	r.stale = false
-	if !drive {
-		defer r.g.workers.Wake()
-		return r.Commit(op, &journal.Stop{At: op.At, Status: journal.Running})
-	}
-	r.begun = op
-	return r.launch(op)
+	return op, r.g.core.Codec.Apply(r.state, delta)
 }
 
 // standing is the error of a run that is left as it is.
@@ -97,26 +114,27 @@ func (r *request[S]) standing() error {
 // resume goes on at a caller's wish, which for Resume itself is explicit.
 func (r *request[S]) resume(explicit bool) error {
 	t := r.thread
-	ops, err := answerOps(t, r.cfg.answers)
-	if err != nil {
-		return err
+	var answers []journal.Reply
+	if r.cfg.answers != nil {
+		var err error
+		answers, err = replies(t, r.mail(), r.cfg.answers)
+		if err != nil {
+			return err
+		}
 	}
 	op := decide.Resume(t)
 	op.Pass = op.Pass && explicit
-	op.Rouse = op.Pass && len(ops) == 0
+	op.Rouse = op.Pass && answers == nil
 	op.Limits, op.Labels = r.cfg.changeLimits(t.Run.Limits), r.cfg.newLabels(t)
-	if !op.Grant && !op.Pass && len(ops) == 0 && !decide.Due(r.thread, engine.Now()) {
+	if !op.Grant && !op.Pass && answers == nil && !decide.Due(t, engine.Now()) {
 		return r.standing()
 	}
 	if err := r.load(r.g.core.Restore); err != nil {
 		return err
 	}
-	return r.launch(append(ops, op)...)
-}
-
-func (r *request[S]) attend() error {
-	if !decide.Due(r.thread, engine.Now()) {
-		return r.standing()
+	if err := r.answer(r.ctx, answers); err != nil {
+		r.stale = true
+		return err
 	}
-	return r.resume(false)
+	return r.launch(op)
 }

@@ -5,13 +5,15 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 )
 
-// RunOption configures one call of Run, Start, Resume, Drive, Fork or Stream. A call
+// RunOption configures one call of Run, Start, Resume, Drive, Fork, Stream, Enqueue or Signal.
+// A call
 // refuses, with checkpoint.ErrInvalid, an option that it would have no use for.
 type RunOption func(*runConfig)
 
@@ -24,10 +26,17 @@ type runConfig struct {
 	labels    map[string]string
 	limits    journal.Limits
 	setBreaks bool
-	hooks     engine.Hooks
+	steer     bool
+	notBefore time.Time
+	clear     []string
+	terms     Terms
+	onTerms   bool
+
+	dispatched bool // its tokens are kept for followers
+	hooks      engine.Hooks
 }
 
-// RequestID makes Run, Start and Fork safe to repeat. A request with an id that the
+// RequestID makes Run, Start, Fork, Enqueue and Signal safe to repeat. A request with an id that the
 // thread has seen goes on with that run, or returns its result, and its input is not
 // applied again.
 //
@@ -40,8 +49,9 @@ func RequestID(id string) RunOption { return func(c *runConfig) { c.request = id
 // input that holds the time or a random id.
 func AnyInput() RunOption { return func(c *runConfig) { c.anyInput = true } }
 
-// Supersede lets Run and Start cancel an unfinished run that no one is driving,
-// in place of returning ErrUnfinished. Its unknown effects stay in the ledger.
+// Supersede cancels an unfinished run and the turns that are queued, in place of waiting
+// or returning ErrUnfinished. Only with Enqueue does it stop a run that is being driven.
+// Its unknown effects stay in the ledger.
 func Supersede() RunOption { return func(c *runConfig) { c.supersede = true } }
 
 // Answer gives Resume the answer to a question. The value is a Go value or a
@@ -54,7 +64,7 @@ func Answer(id string, value any) RunOption {
 // OwnerLabel is the label that says whose thread it is. Cache, long-term memory
 // and the server keep different owners' data apart. A thread's first turn fixes it. A
 // later call that gives another gets ErrWrongOwner, and nothing of the thread.
-const OwnerLabel = "owner"
+const OwnerLabel = checkpoint.OwnerLabel
 
 // Label sets one of the thread's labels, by which List finds it.
 func Label(key, value string) RunOption {
@@ -83,35 +93,45 @@ func BreakAfter(nodes ...string) RunOption {
 }
 
 // RepeatEffects lets Fork go back to before effects that were, or may have been,
-// applied. The fork's effects have new keys, so they are applied again.
+// applied. The fork's effects have new keys, so they are applied again. With Enqueue,
+// it also keeps the turn from taking over the effects of abandoned work.
 func RepeatEffects() RunOption { return func(c *runConfig) { c.repeat = true } }
 
 // A method is one of the calls that take options.
 type method string
 
 const (
-	methodRun    method = "Run"
-	methodStart  method = "Start"
-	methodResume method = "Resume"
-	methodDrive  method = "Drive"
-	methodFork   method = "Fork"
-	methodUpdate method = "Update"
+	methodRun     method = "Run"
+	methodStart   method = "Start"
+	methodResume  method = "Resume"
+	methodDrive   method = "Drive"
+	methodFork    method = "Fork"
+	methodEnqueue method = "Enqueue"
+	methodSignal  method = "Signal"
+	methodUpdate  method = "Update"
 )
 
 // suits refuses the options that m would ignore.
 func (c *runConfig) suits(m method) error {
+	var owners int
+	if _, named := c.labels[OwnerLabel]; named {
+		owners = 1
+	}
 	for _, option := range []struct {
 		name    string
 		given   bool
 		methods []method
 	}{
-		{"RequestID", c.request != "", []method{methodRun, methodStart, methodFork}},
-		{"AnyInput", c.anyInput, []method{methodRun, methodStart}},
-		{"Supersede", c.supersede, []method{methodRun, methodStart}},
-		{"Answer", c.answers != nil, []method{methodResume}},
-		{"RepeatEffects", c.repeat, []method{methodFork}},
-		{"Label", c.labels != nil, []method{methodRun, methodStart, methodResume, methodDrive}},
+		{"RequestID", c.request != "", []method{methodRun, methodStart, methodFork, methodEnqueue, methodSignal}},
+		{"AnyInput", c.anyInput, []method{methodRun, methodStart, methodEnqueue}},
+		{"Supersede", c.supersede, []method{methodRun, methodStart, methodEnqueue}},
+		{"Answer", c.answers != nil, []method{methodResume, methodEnqueue}},
+		{"RepeatEffects", c.repeat, []method{methodFork, methodEnqueue}},
+		{"Label", len(c.labels) > owners, []method{methodRun, methodStart, methodResume, methodDrive, methodEnqueue}},
+		{"Label", owners > 0, []method{methodRun, methodStart, methodResume, methodDrive, methodEnqueue, methodSignal}},
+		{"StepLimit or a breakpoint", c.limits.Steps != 0 || c.setBreaks, []method{methodRun, methodStart, methodResume, methodDrive, methodFork, methodEnqueue}},
 		{"Watch", c.hooks.Watch != nil, []method{methodRun, methodResume, methodDrive}},
+		{"Steer, NotBefore, Clear or OnTerms", c.steer || !c.notBefore.IsZero() || c.clear != nil || c.onTerms, []method{methodEnqueue}},
 	} {
 		if option.given && !slices.Contains(option.methods, m) {
 			return fmt.Errorf("%w: %s does not take %s, which is for %s", checkpoint.ErrInvalid, m, option.name, option.methods)

@@ -16,6 +16,7 @@ type CompileOption func(*settings)
 type settings struct {
 	engine.Shared
 	lease      time.Duration
+	replay     time.Duration
 	parallel   int
 	rules      []state.Rule
 	migrations []any // each an engine.Migration[S], or an error
@@ -29,6 +30,10 @@ const (
 // Lease sets how long a silent driver keeps its thread before another may take
 // over. The default is 15 s. The runtime renews it, however long a node runs.
 func Lease(d time.Duration) CompileOption { return func(s *settings) { s.lease = d } }
+
+// Replay sets how long the tokens and custom events of the runs that Work drives are kept for
+// Follow. The default is an hour.
+func Replay(d time.Duration) CompileOption { return func(s *settings) { s.replay = d } }
 
 // MaxParallel bounds how many nodes of one step run at once. By default all do.
 func MaxParallel(n int) CompileOption { return func(s *settings) { s.parallel = n } }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
 )
@@ -17,7 +18,7 @@ type Status = engine.Status
 // The statuses of a run.
 const (
 	Running   = Status(journal.Running)   // being driven, or ready to be
-	Waiting   = Status(journal.Waiting)   // for an answer, or at a breakpoint
+	Waiting   = Status(journal.Waiting)   // for an answer or a signal, or at a breakpoint
 	Sleeping  = Status(journal.Sleeping)  // until Wake
 	Blocked   = Status(journal.Blocked)   // on an effect whose outcome is unknown
 	Failed    = Status(journal.Failed)    // Resume grants fresh attempts
@@ -40,6 +41,8 @@ type Snapshot[S any] struct {
 	Visited    []string          `json:"visited,omitempty"` // the nodes of those steps
 	Next       []string          `json:"next,omitempty"`    // the current step's nodes that have no saved result
 	Questions  []Question        `json:"questions,omitempty"`
+	Awaiting   []string          `json:"awaiting,omitempty"`   // the names of the signals that it waits for
+	Mail       []Mail            `json:"mail,omitempty"`       // that waits, if the run needs someone
 	Breakpoint bool              `json:"breakpoint,omitempty"` // one is holding the run
 	Wake       time.Time         `json:"wake,omitzero"`        // when it can go on by itself
 	Effects    []EffectRecord    `json:"effects,omitempty"`    // the whole thread's ledger
@@ -74,7 +77,7 @@ func (s Snapshot[S]) unfinished() error {
 }
 
 // view returns all of a snapshot but its state.
-func view[S any](thread string, t *journal.Thread) Snapshot[S] {
+func view[S any](thread string, t *journal.Thread, letters []*journal.Letter) Snapshot[S] {
 	s := Snapshot[S]{
 		Thread: thread, Graph: t.Graph, Labels: maps.Clone(t.Labels), Status: Status(t.Status),
 		Checkpoint: t.Head, Time: journal.Time(t.HeadAt), Run: t.Run.Number, RequestID: t.Run.Request,
@@ -88,6 +91,12 @@ func view[S any](thread string, t *journal.Thread) Snapshot[S] {
 	}
 	for c := range t.Root.Current() {
 		s.Breakpoint = s.Breakpoint || c.Frame != nil && c.Frame.Hold
+		if decide.Awaiting(c) {
+			s.Awaiting = append(s.Awaiting, c.Question.Signal)
+		}
+	}
+	if needsSomeone(t) {
+		s.Mail = viewMail(thread, t, letters)
 	}
 	for _, e := range t.Ledger {
 		s.Effects = append(s.Effects, engine.ViewEffect(e))
@@ -96,8 +105,8 @@ func view[S any](thread string, t *journal.Thread) Snapshot[S] {
 }
 
 // snapshot returns t with this state, or with the stored one if that is nil.
-func (g *Graph[S]) snapshot(thread string, t *journal.Thread, state *S) (snap Snapshot[S], err error) {
-	snap = view[S](thread, t)
+func (g *Graph[S]) snapshot(thread string, t *journal.Thread, state *S, letters []*journal.Letter) (snap Snapshot[S], err error) {
+	snap = view[S](thread, t, letters)
 	for i, name := range snap.Next {
 		if n := g.core.ByName[name]; n != nil {
 			snap.Next[i] = n.Name
@@ -124,5 +133,21 @@ func (g *Graph[S]) StateAt(ctx context.Context, thread string, checkpoint int64)
 	if err != nil {
 		return Snapshot[S]{Thread: thread}, engine.InThread(thread, err)
 	}
-	return g.snapshot(thread, t, nil)
+	letters, err := g.mailOf(ctx, thread, t, checkpoint)
+	if err != nil {
+		return Snapshot[S]{Thread: thread}, engine.InThread(thread, err)
+	}
+	return g.snapshot(thread, t, nil, letters)
+}
+
+func needsSomeone(t *journal.Thread) bool {
+	return t.Status == journal.Waiting || t.Status == journal.Blocked
+}
+
+// mailOf returns the letters that the snapshot of t at a checkpoint shows.
+func (ts *Threads) mailOf(ctx context.Context, thread string, t *journal.Thread, checkpoint int64) ([]*journal.Letter, error) {
+	if checkpoint != 0 || !needsSomeone(t) {
+		return nil, nil
+	}
+	return ts.letters(ctx, thread)
 }

@@ -11,7 +11,8 @@ import (
 type Streamed[S any] struct {
 	Event
 	State    *S           // on a Checkpointed event of the graph itself; the reader's own copy
-	Snapshot *Snapshot[S] // on the last event, which is always a RunStopped
+	Snapshot *Snapshot[S] // on a RunStopped, which the last event always is
+	Cursor   string       // from Follow, for a later call of it
 }
 
 // Stream is Run with the run's events. Only the last comes with Run's error. The

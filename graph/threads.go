@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
@@ -17,22 +16,22 @@ import (
 )
 
 // Threads works on stored threads without their graph's code or types. It is safe
-// for concurrent use. Methods that write return ErrBusy while a driver holds the
-// thread, except for Cancel and Prune.
+// for concurrent use. Requeue, Fork and Delete return ErrBusy while a driver holds
+// the thread.
 type Threads struct {
-	store   checkpoint.Store
-	graph   string // if set, other graphs' threads are refused
-	lease   time.Duration
-	recent  recent
-	workers dispatch.Bell
-
-	mu      sync.Mutex
-	drivers map[string]*engine.Driver
-	poll    *time.Timer // runs while there are drivers
+	store  checkpoint.Store
+	graph  string // if set, other graphs' threads are refused
+	lease  time.Duration
+	recent recent
+	hub    dispatch.Hub
 }
 
 // Open returns the threads of all the graphs in a store.
-func Open(store checkpoint.Store) *Threads { return &Threads{store: store, lease: defaultLease} }
+func Open(store checkpoint.Store) *Threads { return newThreads(store, "", defaultLease) }
+
+func newThreads(store checkpoint.Store, graph string, lease time.Duration) *Threads {
+	return &Threads{store: store, graph: graph, lease: lease, hub: dispatch.Hub{Store: store}}
+}
 
 // Store returns the store that holds the threads.
 func (ts *Threads) Store() checkpoint.Store { return ts.store }
@@ -119,7 +118,11 @@ func (ts *Threads) Inspect(ctx context.Context, thread string, checkpoint int64)
 	if err != nil {
 		return Snapshot[json.RawMessage]{Thread: thread}, engine.InThread(thread, err)
 	}
-	snap := view[json.RawMessage](thread, t)
+	letters, err := ts.mailOf(ctx, thread, t, checkpoint)
+	if err != nil {
+		return Snapshot[json.RawMessage]{Thread: thread}, engine.InThread(thread, err)
+	}
+	snap := view[json.RawMessage](thread, t, letters)
 	data, err := state.Squash(t.Root.Frame.Base, t.Root.Frame.Deltas)
 	if err == nil {
 		snap.State, err = state.JSON(data)

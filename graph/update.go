@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/belay-go/belay/internal/engine"
+	"github.com/belay-go/belay/internal/journal"
 )
 
 // Update edits a thread's state from outside, as a checkpoint of its own, and
@@ -18,18 +19,27 @@ func (g *Graph[S]) Update(ctx context.Context, thread string, edit func(*S)) (Sn
 		if err != nil || delta == nil {
 			return err
 		}
-		op := engine.NewEdit(r.thread.Root)
-		op.Prev, op.Delta = r.thread.Head, delta
-		for _, v := range r.thread.Root.Children {
-			if v.Value != nil {
-				if op.Results[v.ID], err = g.core.Codec.Rebase(r.state, delta, v.Value, g.core.Rules); err != nil {
-					return err
-				}
-			}
-		}
-		if err := g.core.Codec.Apply(r.state, delta); err != nil {
+		op, err := r.newEdit(delta)
+		if err != nil {
 			return err
 		}
 		return r.Commit(op)
 	}).result()
+}
+
+// newEdit applies a change to the state, and returns the operation that stores it.
+func (r *request[S]) newEdit(delta []byte) (op *journal.Edit, err error) {
+	core := &r.g.core
+	op = engine.NewEdit(r.thread.Root)
+	op.Prev, op.Delta = r.thread.Head, delta
+	for _, v := range r.thread.Root.Children {
+		if v.Value == nil {
+			continue
+		}
+		op.Results[v.ID], err = core.Codec.Rebase(r.state, delta, v.Value, core.Rules)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return op, core.Codec.Apply(r.state, delta)
 }

@@ -38,7 +38,7 @@ func Agent[S any, P Stateful[S]](name string, cfg AgentConfig, opts ...graph.Nod
 	})
 
 	if guards := a.InputGuards; cfg.Before != "" && len(guards) > 0 {
-		a.InputGuards = nil // they have a node of their own
+		a.screened = true
 		b.Node(guardNode, lift[S, P](func(ctx context.Context, s *AgentState) error {
 			_, err := screen(ctx, s, guards)
 			return err
@@ -110,7 +110,7 @@ func (a *agent) modelOptions(own []graph.NodeOption) (opts []graph.NodeOption) {
 	if a.Handoff != "" {
 		opts = append(opts, graph.Fallback(a.Handoff))
 	}
-	return append(opts, own...)
+	return append(append(opts, graph.TakesSteering(), graph.Emits[Token]()), own...)
 }
 
 func (a *agent) toolsOptions(own []graph.NodeOption) (opts []graph.NodeOption) {
@@ -132,8 +132,16 @@ func (a *agent) giveUp(ctx context.Context, s *AgentState) error {
 	if err := a.repair(ctx, s); err != nil {
 		return err
 	}
-	if refused, err := screen(ctx, s, a.InputGuards); err != nil || !refused { // a guard's outage may be why we are here
+	if refused, err := screen(ctx, s, a.guards(ctx)); err != nil || !refused { // a guard's outage may be why we are here
 		s.stop(ctx, Unavailable, a.FixedReply)
 	}
 	return nil
+}
+
+// guards returns the input guards that the running node must apply.
+func (a *agent) guards(ctx context.Context) []Guard {
+	if a.screened && !graph.Here(ctx).Steered {
+		return nil
+	}
+	return a.InputGuards
 }

@@ -88,7 +88,8 @@ type Peer struct {
 // An agent is an AgentConfig that has been checked. It never changes.
 type agent struct {
 	AgentConfig
-	roles []*role // one for each peer, or one in all
+	roles    []*role // one for each peer, or one in all
+	screened bool    // a turn's first input passes the guards in a node of their own
 }
 
 // A role is what differs between peers.

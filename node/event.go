@@ -37,6 +37,9 @@ type ModelCalled struct {
 // String names the event in a log.
 func (ModelCalled) String() string { return "model_called" }
 
+// Unstored keeps the event, which holds a whole prompt, from followers.
+func (ModelCalled) Unstored() {}
+
 // LogValue shows the call without any message's text. The attempt's number is the event's.
 func (e ModelCalled) LogValue() slog.Value {
 	attrs := []slog.Attr{
@@ -106,6 +109,9 @@ func (e ToolCalled) argumentSizes() map[string]int {
 
 // String names the event in a log.
 func (ToolCalled) String() string { return "tool_called" }
+
+// Unstored keeps the event, which no middleware has redacted, from followers.
+func (ToolCalled) Unstored() {}
 
 // LogValue shows the call with its arguments' names and sizes, and no values.
 func (e ToolCalled) LogValue() slog.Value {

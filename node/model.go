@@ -35,7 +35,7 @@ func (a *agent) think(ctx context.Context, s *AgentState) error {
 		return err
 	}
 	s.annotate(ctx)
-	if refused, err := screen(ctx, s, a.InputGuards); refused || err != nil {
+	if refused, err := screen(ctx, s, a.guards(ctx)); refused || err != nil {
 		return err
 	}
 	err := stubborn(s.Messages)

@@ -28,16 +28,21 @@ func GiveUp(t *journal.Thread, visit *journal.Scope, now int64) []journal.Op {
 
 // Cancel returns the operations that end a run for good.
 func Cancel(t *journal.Thread, now int64) []journal.Op {
-	return append(Abandon(t, t.Root, now), &journal.Stop{At: now, Status: journal.Cancelled})
+	return append(GiveUp(t, now), &journal.Stop{At: now, Status: journal.Cancelled})
+}
+
+// GiveUp returns the operations, if any, that come before a run is stored as cancelled.
+func GiveUp(t *journal.Thread, now int64) []journal.Op {
+	return append(Abandon(t, t.Root, now), reofferAll(t)...)
 }
 
 // GoOn returns the operations, if any, that come before s is stored as finished. They
 // release the effects of the calls that s has gone on without.
 func GoOn(t *journal.Thread, s *journal.Scope, now int64) []journal.Op {
-	if len(t.Ledger) == 0 {
+	if len(t.Ledger) == 0 && len(t.Noted) == 0 {
 		return nil
 	}
-	return release(leftBelow(t, s), now)
+	return append(release(leftBelow(t, s), now), Reoffer(s)...)
 }
 
 // GoOnWithout is GoOn for one call, whose caller has met its error and begins another.

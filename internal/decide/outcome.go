@@ -66,18 +66,15 @@ func WorthResending(outcome journal.EffectStatus, transient bool, r Remedies) bo
 	return safe
 }
 
-// Finding is the outcome of a send, which its driver learnt and could not store.
-type Finding struct {
-	Outcome journal.Outcome
-	Sends   int   // the effect's, counting that one
-	Head    int64 // the checkpoint that it was made from
-}
-
 // Awaited reports whether the thread still lacks f. A node's result is a change to
 // the state, and holds only for the state that it was made from.
-func (f Finding) Awaited(t *journal.Thread) bool {
+func Awaited(t *journal.Thread, f journal.Finding) bool {
 	e := t.Effect(f.Outcome.Key)
-	return e != nil && e.Unsettled() && e.Sends == f.Sends && (!e.Intent.IsNode() || t.Head == f.Head)
+	if e == nil || e.Sends != f.Sends {
+		return false
+	}
+	changesState := e.Intent.IsNode() && f.Outcome.Result != nil
+	return (e.Unsettled() || e.Status == journal.EffectInDoubt) && (!changesState || t.Head == f.Head)
 }
 
 // Settled returns the operations that store an outcome from outside a run, and let a

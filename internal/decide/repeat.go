@@ -137,7 +137,7 @@ func done(t *journal.Thread, effects []*journal.Effect) Repeat {
 	for _, e := range effects {
 		spoken, order = spoken || e.Made != t.Run.Turn, max(order, e.Order)
 	}
-	return Repeat{Kind: Done, Stale: spoken || t.Writes > order, Effects: effects}
+	return Repeat{Kind: Done, Stale: spoken || order < t.Heard || t.Writes > order, Effects: effects}
 }
 
 func applied(effects []*journal.Effect) []*journal.Effect {

@@ -11,6 +11,10 @@ type Ending struct {
 	Status journal.Status
 	Wake   int64
 	Err    error // for the caller
+
+	// Of a run that another has followed.
+	Head    int64
+	Failure *journal.Failure
 }
 
 // End returns the status of a run whose steps ended with outcome.

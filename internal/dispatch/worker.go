@@ -2,104 +2,157 @@ package dispatch
 
 import (
 	"context"
-	"maps"
+	"crypto/rand"
 	"sync"
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/internal/session"
-	"github.com/belay-go/belay/resilience"
 )
 
-// pollEvery is how often a worker looks for due threads.
-const pollEvery = 250 * time.Millisecond
+// pollEvery is how often the store is asked, in case a notice was lost or a lease has run out.
+const pollEvery = time.Second
 
-// Worker drives the due threads of one graph.
+// Worker drives the due threads of some graphs of one store.
 type Worker struct {
-	Store checkpoint.Store
-	Graph string
-	Bell  *Bell
-	// Drive reports whether it moved the thread on. It starts no node once drain is closed.
-	Drive func(ctx context.Context, thread string, drain <-chan struct{}) bool
-	Limit int           // threads at once
-	Drain time.Duration // from the end of Run's context to the end of Drive's
+	Store  checkpoint.Store
+	Graphs []string
+	TTL    time.Duration // of the leases that it takes
+	// Drive must give up the job's lease.
+	Drive    func(ctx context.Context, job *Job)
+	Limit    int           // runs at once
+	PerOwner int           // of those, for one owner; 0 for no limit
+	Drain    time.Duration // from the end of Run's context to the end of Drive's
 
-	mu      sync.Mutex
-	running map[string]bool
-	skipped map[string]skip // threads that this worker could not drive
+	slots    slots
+	rota     rota
+	setbacks setbacks
+	wake     chan struct{}
+	jobs     sync.WaitGroup
+	driving  sync.Map // by thread, a channel that is closed when its job ends
 }
 
-type skip struct {
-	failures int
-	until    time.Time
+// Job is a thread that a worker has claimed.
+type Job struct {
+	checkpoint.Taken
+	Lease   checkpoint.Lease
+	Expires time.Time       // of the lease, on this process's clock
+	Drain   <-chan struct{} // once it is closed, no node starts
+	Slot    *Slot
+
+	w *Worker
 }
+
+// Setback says that this process cannot go on with the thread, and returns when to try
+// again. Whoever else can may take it up then.
+func (j *Job) Setback() time.Time { return j.w.setbacks.next(j.ID) }
 
 // Run works until ctx ends or the store is unusable.
 func (w *Worker) Run(ctx context.Context) error {
-	w.running, w.skipped = map[string]bool{}, map[string]skip{}
-	wake := make(chan struct{}, 1)
-	defer w.Bell.subscribe(wake)()
+	w.wake = make(chan struct{}, 1)
+	w.slots.init(w.Limit, w.PerOwner, w.ring)
+	defer w.Store.Watch(func(checkpoint.Notice) { w.ring() })()
 	runs, stopRuns := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopRuns()
-	var wg sync.WaitGroup
 	defer func() {
 		defer time.AfterFunc(w.Drain, stopRuns).Stop()
-		wg.Wait()
+		w.jobs.Wait()
 	}()
 
-	tick := time.NewTicker(pollEvery)
-	defer tick.Stop()
+	timer := time.NewTimer(pollEvery)
+	defer timer.Stop()
 	for ctx.Err() == nil {
-		threads, err := w.take(ctx)
+		wait, err := w.fill(runs, ctx.Done())
 		if err != nil && !session.Passing(err) {
 			return err
 		}
-		for _, thread := range threads {
-			wg.Go(func() {
-				w.done(thread, w.Drive(runs, thread, ctx.Done()))
-				signal(wake)
-			})
+		if wait == 0 {
+			continue
 		}
+		wake := w.wake
+		if err != nil {
+			wake = nil
+		}
+		timer.Reset(wait)
 		select {
 		case <-ctx.Done():
-		case <-tick.C:
+		case <-timer.C:
 		case <-wake:
 		}
 	}
 	return nil
 }
 
-// take returns as many due threads as there is room for, and marks them running.
-func (w *Worker) take(ctx context.Context) ([]string, error) {
-	w.mu.Lock()
-	room := w.Limit - len(w.running)
-	maps.DeleteFunc(w.skipped, func(_ string, s skip) bool { return time.Since(s.until) > time.Minute })
-	limit := w.Limit + len(w.skipped)
-	w.mu.Unlock()
-	if room == 0 {
-		return nil, nil
+func (w *Worker) ring() {
+	select {
+	case w.wake <- struct{}{}:
+	default:
 	}
-	rows, err := w.Store.List(ctx, checkpoint.Query{Graph: w.Graph, Due: true, Limit: limit})
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	var threads []string
-	for _, row := range rows {
-		if len(threads) < room && !w.running[row.ID] && !time.Now().Before(w.skipped[row.ID].until) {
-			w.running[row.ID] = true
-			threads = append(threads, row.ID)
-		}
-	}
-	return threads, err
 }
 
-func (w *Worker) done(thread string, moved bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	delete(w.running, thread)
-	if moved {
-		delete(w.skipped, thread)
-		return
+// fill starts one batch of threads, and returns how long to wait before the next.
+func (w *Worker) fill(ctx context.Context, drain <-chan struct{}) (time.Duration, error) {
+	room, capped := w.slots.room()
+	if room == 0 {
+		return pollEvery, nil
 	}
-	n := w.skipped[thread].failures + 1
-	w.skipped[thread] = skip{n, time.Now().Add(resilience.Retry{Base: pollEvery}.Wait(n, nil))}
+	served := w.rota.served()
+	q := checkpoint.Take{Token: rand.Text(), TTL: w.TTL, Graphs: w.Graphs, Skip: append(capped, served...), Limit: room}
+	began := time.Now()
+	// Not the worker's own context, whose end would leave the leases to run out.
+	taking, cancel := context.WithTimeout(ctx, w.TTL)
+	defer cancel()
+	batch, err := w.Store.Take(taking, q)
+	if err != nil {
+		return pollEvery, err
+	}
+	owners := make([]string, len(batch.Threads))
+	for i, taken := range batch.Threads {
+		owners[i] = ownerOf(taken.Thread)
+		w.start(ctx, &Job{
+			Taken: taken, Lease: checkpoint.Lease{Thread: taken.ID, Token: q.Token}, Expires: began.Add(w.TTL),
+			Drain: drain, Slot: w.slots.take(owners[i]), w: w,
+		})
+	}
+	full := len(owners) == room
+	w.rota.note(owners, served != nil, full, time.Since(began))
+	switch {
+	case full || served != nil:
+		return 0, nil
+	case batch.Next > 0:
+		return min(batch.Next, pollEvery), nil
+	}
+	return pollEvery, nil
+}
+
+func ownerOf(row checkpoint.Thread) string {
+	if row.Last == 0 && len(row.Inbox) > 0 {
+		return row.Inbox[0].Owner
+	}
+	return row.Labels[checkpoint.OwnerLabel]
+}
+
+func (w *Worker) start(ctx context.Context, job *Job) {
+	done := make(chan struct{})
+	earlier, overlaps := w.driving.Swap(job.ID, done)
+	w.jobs.Go(func() {
+		defer job.Slot.free()
+		defer close(done)
+		defer w.driving.CompareAndDelete(job.ID, done)
+		// A driver here whose lease ran out may know how a send has ended, and posts that as it leaves.
+		if overlaps {
+			<-earlier.(chan struct{})
+		}
+		if lapsed := overlaps && !job.Vacated && job.Status == "running"; lapsed && w.reload(ctx, job) != nil {
+			session.Release(ctx, w.Store, job.Lease)
+			return
+		}
+		w.Drive(ctx, job)
+	})
+}
+
+// reload reads a job's mailbox again.
+func (w *Worker) reload(ctx context.Context, job *Job) (err error) {
+	job.Inbox, err = session.ReadMail(ctx, w.Store, checkpoint.MailQuery{Threads: []string{job.ID}})
+	return err
 }

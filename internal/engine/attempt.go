@@ -43,6 +43,7 @@ type attempt struct {
 	reached  map[*journal.Scope]bool // the calls that it has made
 	failed   []*journal.Fail         // its calls' errors, to keep if a later call begins
 	errors   []*callError            // all that its calls returned
+	awaited  map[string]int          // how many signals, by name
 	notes    []slog.Attr
 	tokens   bool
 	undoing  bool // it has called Undo

@@ -54,7 +54,9 @@ func (w *Write) search(ctx context.Context) ([]byte, error) {
 func (w *Write) settleAs(ctx context.Context, op *journal.Outcome) error {
 	op.At, op.Key, op.Checked = Now(), w.key, true
 	err := w.commit(func(tx session.Tx) error {
-		tx.Record(op)
+		if !w.overtaken(tx) {
+			tx.Record(op)
+		}
 		w.entry, w.last = new(*tx.Effect(w.key)), nil
 		return nil
 	})

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/internal/decide"
+	"github.com/belay-go/belay/internal/feed"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/session"
 	"github.com/belay-go/belay/resilience"
@@ -37,8 +37,10 @@ type Hooks struct {
 	OnCancel func()          // called, perhaps again, when a Cancel arrives; must not block
 	Drain    <-chan struct{} // when it is closed, no node or item starts
 	// Keep stores an outcome that was learnt once the thread was no longer this driver's.
-	Keep    func(decide.Finding)
-	Suspect *Suspect // set if the run is one
+	Keep    func(journal.Finding)
+	Suspect *Suspect     // set if the run is one
+	Slot    Slot         // set if it has one
+	Feed    *feed.Writer // set if its tokens are kept
 }
 
 // Driver runs one thread from a claim until it finishes, pauses or is stopped.
@@ -50,6 +52,10 @@ type Driver struct {
 	began   time.Time
 	strayed atomic.Bool // some function was abandoned
 	events
+	activity activity
+
+	notices, noticed atomic.Int64  // of new mail: how many came, and how many have been read after
+	reading          chan struct{} // held while mail is read
 
 	stop     context.CancelCauseFunc // ends the nodes' contexts
 	sends    context.Context         // when it ends, sends in flight are cut
@@ -60,16 +66,20 @@ type Driver struct {
 	cancelled bool
 	flights   map[string]*flight
 	servings  []*serving // the tool calls that have begun to make effects
-	unsaved   []decide.Finding
+	unsaved   []journal.Finding
 
 	over    chan struct{} // closed once outcome is set
 	outcome error
 }
 
-// NewDriver takes over a session, and announces the run.
+// NewDriver takes over a session.
 func NewDriver(ctx context.Context, s *session.Session, shared *Shared, hooks Hooks) *Driver {
 	t := s.Thread()
-	d := &Driver{session: s, shared: shared, hooks: hooks, began: time.Now(), over: make(chan struct{})}
+	d := &Driver{session: s, shared: shared, hooks: hooks, began: time.Now(), over: make(chan struct{}), reading: make(chan struct{}, 1)}
+	d.activity.slot = hooks.Slot
+	if hooks.Feed != nil {
+		s.Observe(hooks.Feed)
+	}
 	d.clock = d.began.Add(-time.Duration(t.Run.Active) * time.Microsecond)
 	d.listen()
 	started := Event{Kind: RunStarted, Status: Status(journal.Running)}
@@ -82,8 +92,12 @@ func NewDriver(ctx context.Context, s *session.Session, shared *Shared, hooks Ho
 		d.stop(err)
 		d.cutSends() // the next driver's Settle counts on it
 	})
-	d.emit(d.root, nil, started)
 	return d
+}
+
+// Announce tells the listeners that the run has started.
+func (d *Driver) Announce() {
+	d.emit(d.root, nil, Event{Kind: RunStarted, Status: Status(journal.Running)})
 }
 
 // Run drives d's thread, whose state is given, and returns the run's error. Begun
@@ -95,12 +109,16 @@ func (g *Graph[S]) Run(d *Driver, state *S, begun *journal.Begin) (*S, error) {
 	head, crashed := t.Head, decide.Poisonous(t)
 	err := d.drive(func() error {
 		if begun != nil && d.listening {
-			f.checkpointed(0, head, begun.Delta, begun.Plan)
+			f.checkpointed(0, head, begun.Delta, journal.Nodes(begun.Plan.Next))
 		}
 		if crashed != nil {
 			return f.blame(crashed, 0, fmt.Errorf("%w: its driver died %d times here", decide.ErrCrashLimit, decide.MaxCrashes))
 		}
-		return f.run()
+		outcome := f.run()
+		for d.relieved(outcome) {
+			outcome = f.run()
+		}
+		return outcome
 	})
 	if d.strayed.Load() {
 		return nil, err
@@ -108,24 +126,16 @@ func (g *Graph[S]) Run(d *Driver, state *S, begun *journal.Begin) (*S, error) {
 	return state, err
 }
 
-// Deliver hands the driver its thread's inbox, which may cancel the run.
-func (d *Driver) Deliver(inbox []checkpoint.Message) {
-	d.session.With(func(tx session.Tx) {
-		if !tx.ReadInbox(inbox) {
-			return
-		}
-		d.cancelled = true
-		d.stop(decide.ErrCancelled)
-		if d.hooks.OnCancel != nil {
-			d.hooks.OnCancel()
-		}
-	})
-}
+// Feed returns where the run's tokens go, or nil.
+func (d *Driver) Feed() *feed.Writer { return d.hooks.Feed }
 
 // drive calls run in a goroutine that it can walk away from.
 func (d *Driver) drive(run func() error) error {
 	defer d.stop(nil)
 	defer d.cutSends()
+	if w := d.hooks.Feed; w != nil {
+		defer w.Flush()
+	}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -139,7 +149,7 @@ func (d *Driver) drive(run func() error) error {
 		d.awaitStop(done)
 	}
 	<-d.over
-	var unsaved []decide.Finding
+	var unsaved []journal.Finding
 	d.session.With(func(session.Tx) { unsaved = d.unsaved })
 	for _, f := range unsaved {
 		d.hooks.Keep(f)
@@ -204,10 +214,11 @@ func (d *Driver) finish(outcome error) {
 			stop.Failure = runFailure(end.Err)
 		}
 		if end.Status == journal.Cancelled {
-			tx.Record(decide.Abandon(tx.Thread, tx.Root, stop.At)...)
+			tx.Record(decide.GiveUp(tx.Thread, stop.At)...)
 		}
 		d.tick(tx)
 		tx.Record(stop)
+		Sort(tx, true)
 		tx.End()
 	})
 	if d.outcome == nil {

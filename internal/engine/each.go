@@ -61,9 +61,9 @@ func Each[T, R any](ctx context.Context, id string, items []T, p *Policy, spread
 		}
 		return err
 	}
-	h, failed, first := decide.Gather(spread.run(len(items), run))
+	h, failed, first := decide.Gather(spread.run(&c.d.activity, len(items), run))
 	for h.Due(Now()) {
-		h, failed, first = decide.Gather(spread.run(len(items), run))
+		h, failed, first = decide.Gather(spread.run(&c.d.activity, len(items), run))
 	}
 	switch {
 	case h != nil:
@@ -77,9 +77,9 @@ func Each[T, R any](ctx context.Context, id string, items []T, p *Policy, spread
 }
 
 // run calls item for 0 to n-1, and returns their errors.
-func (s Spread) run(n int, item func(int) error) []error {
+func (s Spread) run(a *activity, n int, item func(int) error) []error {
 	if s.InOrder == nil {
-		return Parallel(n, s.Concurrency, item)
+		return a.parallel(n, s.Concurrency, item)
 	}
 	lines := [][]int{nil} // the first holds those that keep their order
 	for i := range n {
@@ -90,7 +90,7 @@ func (s Spread) run(n int, item func(int) error) []error {
 		}
 	}
 	errs := make([]error, n)
-	exits := Parallel(len(lines), s.Concurrency, func(line int) error {
+	exits := a.parallel(len(lines), s.Concurrency, func(line int) error {
 		for _, i := range lines[line] {
 			errs[i] = item(i)
 			if !decide.StepsAside(errs[i]) {

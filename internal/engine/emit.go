@@ -2,10 +2,12 @@ package engine
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
+	"github.com/belay-go/belay/internal/feed"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/session"
 )
@@ -25,13 +27,18 @@ func (d *Driver) listen() {
 	if d.listening {
 		t := d.session.Thread()
 		d.order, d.underWay = make(chan struct{}, 1), map[*journal.Scope]*attempt{}
-		d.run, d.runID = t.Run.Number, t.Key("run", strconv.Itoa(t.Run.Number))
+		d.run, d.runID = t.Run.Number, runID(t)
 	}
 }
 
 // locate fills in where e happened. It reads only what never changes in a scope.
 func (d *Driver) locate(s *journal.Scope, e *Event) {
 	e.Time, e.Graph, e.Thread, e.Run, e.RunID = time.Now(), d.session.Thread().Graph, d.session.ID(), d.run, d.runID
+	place(s, e)
+}
+
+// place fills in which node or call e is about.
+func place(s *journal.Scope, e *Event) {
 	if s == nil || s.Parent == nil {
 		return
 	}
@@ -123,7 +130,7 @@ func (a *attempt) started(p *Policy) {
 // announceEnd reports how a ended, and withdraws its tokens unless it succeeded.
 func (a *attempt) announceEnd(p *Policy, err error) {
 	d := a.d
-	if !d.listening {
+	if !d.listening && d.hooks.Feed == nil {
 		return
 	}
 	if a.abandoned {
@@ -143,6 +150,7 @@ func (a *attempt) announceEnd(p *Policy, err error) {
 		e.Duration, e.Err, e.Notes = a.took, err, slices.Clone(a.notes)
 	})
 	if tokens && err != nil {
+		d.session.With(func(tx session.Tx) { a.keep(tx, &feed.Frame{Kind: string(Withdrawn)}) })
 		a.tell(Withdrawn, nil)
 	}
 	d.emit(a, a.scope, e)
@@ -152,9 +160,48 @@ func (a *attempt) announceEnd(p *Policy, err error) {
 func Emit[T any](ctx context.Context, kind EventKind, data T) {
 	a := current(ctx)
 	a.heartbeat()
+	if a != nil && a.d.hooks.Feed != nil {
+		a.record(kind, data)
+	}
 	if a != nil && a.d.listening {
 		a.say(ctx, kind, data)
 	}
+}
+
+// TypeName names the type of an event's data.
+func TypeName(data any) string { return fmt.Sprintf("%T", data) }
+
+// record keeps an event for followers, unless its data is only for this process or is not JSON.
+func (a *attempt) record(kind EventKind, data any) {
+	if _, local := data.(interface{ Unstored() }); local {
+		return
+	}
+	encoded, err := json.Marshal(data)
+	if err != nil {
+		return
+	}
+	var full bool
+	_ = a.edit(func(tx session.Tx) error { // an attempt that has ended says nothing more
+		a.tokens = a.tokens || kind == Token
+		full = a.keep(tx, &feed.Frame{Kind: string(kind), Type: TypeName(data), Data: encoded})
+		return nil
+	})
+	a.d.hooks.Feed.Changed()
+	if full {
+		a.d.hooks.Feed.Flush()
+	}
+}
+
+// keep adds a frame of a's to the feed, if there is one, and reports whether that is full.
+func (a *attempt) keep(tx session.Tx, f *feed.Frame) bool {
+	if a.d.hooks.Feed == nil {
+		return false
+	}
+	f.After, f.At, f.Path, f.Node, f.Attempt = tx.Sealed(), Now(), a.scope.Path(), a.scope.Node(), a.number
+	if v := a.scope.Visit(); v != nil {
+		f.Step = v.Index
+	}
+	return a.d.hooks.Feed.Add(f)
 }
 
 func (a *attempt) say(ctx context.Context, kind EventKind, data any) {

@@ -32,10 +32,12 @@ func (f *frame[S]) run() error {
 	s := f.a.scope
 	for {
 		var visits []*journal.Scope
-		var held bool
+		var held, mail bool
+		f.a.d.readMail()
 		var steps, limit int
 		f.a.d.session.With(func(tx session.Tx) {
 			visits, held, steps = s.Children, s.Frame.Hold, s.Frame.Step
+			mail = len(tx.Mail()) > 0
 			limit = cmp.Or(tx.Run.Limits.Steps, defaultStepLimit)
 		})
 		switch {
@@ -45,6 +47,11 @@ func (f *frame[S]) run() error {
 			return nil
 		case steps >= limit:
 			return f.blame(visits[0], 0, fmt.Errorf("%w: %d steps; resume with a higher StepLimit to go on", decide.ErrStepLimit, limit))
+		}
+		if mail && !f.isChild() {
+			if err := f.steer(visits); err != nil {
+				return err
+			}
 		}
 		if err := f.step(visits); err != nil {
 			return err
@@ -64,7 +71,7 @@ func (f *frame[S]) step(visits []*journal.Scope) error {
 	}
 	outs := make([]outcome, len(visits))
 	for {
-		h, _, failure := decide.Gather(Parallel(len(visits), f.g.Parallel, func(i int) (err error) {
+		h, _, failure := decide.Gather(f.a.d.activity.parallel(len(visits), f.g.Parallel, func(i int) (err error) {
 			outs[i], err = f.visit(visits[i], false)
 			return err
 		}))
@@ -135,7 +142,7 @@ func (f *frame[S]) commit(visits []*journal.Scope, outs []outcome, delta []byte)
 		if len(visits) == 1 {
 			f.finished(visits[0], outs[0])
 		}
-		f.checkpointed(op.Number, head, delta, op.Plan)
+		f.checkpointed(op.Number, head, delta, journal.Nodes(op.Plan.Next))
 	}
 	return err
 }
@@ -153,8 +160,8 @@ func (f *frame[S]) flush(last bool) error {
 	return nil
 }
 
-func (f *frame[S]) checkpointed(step int, head int64, delta []byte, p journal.Plan) {
-	e := Event{Kind: Checkpointed, Step: step, Checkpoint: head, Next: journal.Nodes(p.Next), delta: delta}
+func (f *frame[S]) checkpointed(step int, head int64, delta []byte, next []string) {
+	e := Event{Kind: Checkpointed, Step: step, Checkpoint: head, Next: next, delta: delta}
 	if f.a.d.hooks.Watch != nil {
 		e.Data = f.copy()
 	}

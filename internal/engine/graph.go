@@ -48,6 +48,7 @@ type Policy struct {
 
 	// Only for a node.
 	Fallback, OnUnknown string
+	TakesSteering       bool
 	AtMostOnce          bool
 	Formerly            []string
 }

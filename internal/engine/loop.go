@@ -33,7 +33,7 @@ func (a *attempt) pursue(ctx context.Context, j job) error {
 		case decide.Leave:
 			return action.Halt
 		case decide.Backoff:
-			if !waitUnless(ctx, a.drain(), until(action.Until)) {
+			if !a.wait(ctx, action.Until) {
 				return a.interrupted(ctx)
 			}
 		default:

@@ -50,13 +50,13 @@ func (w *Write) conclude(ctx context.Context, before journal.EffectStatus, resul
 }
 
 // finding returns the outcome of the latest send, without what it was.
-func (w *Write) finding() decide.Finding {
-	return decide.Finding{Outcome: journal.Outcome{At: Now(), Key: w.key}, Sends: w.entry.Sends, Head: w.head}
+func (w *Write) finding() journal.Finding {
+	return journal.Finding{Outcome: journal.Outcome{At: Now(), Key: w.key}, Sends: w.entry.Sends, Head: w.head}
 }
 
 // strayReturned keeps the success of an abandoned Send. A node that ignored its deadline
 // must not commit, even as an effect.
-func (w *Write) strayReturned(ctx context.Context, s *stray, f decide.Finding, result []byte, err error) {
+func (w *Write) strayReturned(ctx context.Context, s *stray, f journal.Finding, result []byte, err error) {
 	f.Outcome.At, f.Outcome.Status, f.Outcome.Result = Now(), journal.EffectSucceeded, result
 	keep := err == nil && !w.AtMostOnce
 	var over bool
@@ -70,7 +70,7 @@ func (w *Write) strayReturned(ctx context.Context, s *stray, f decide.Finding, r
 		if e.Status == journal.EffectPending { // its timeout is about to be stored
 			return false
 		}
-		if keep && f.Awaited(tx.Thread) {
+		if keep && decide.Awaited(tx.Thread, f) {
 			tx.Record(&f.Outcome)
 			kept = new(*e)
 		}

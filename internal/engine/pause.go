@@ -42,24 +42,46 @@ func Ask[T any](ctx context.Context, id string, q journal.Question) (T, error) {
 
 // ask passes the answer to accept, or returns why there is none.
 func (c call) ask(tx session.Tx, q journal.Question, about *journal.Call, accept func([]byte) error) error {
-	s, old := c.s, c.s.Question
-	same := old != nil && bytes.Equal(old.Payload, q.Payload)
-	if same && !s.Done && old.Overdue(Now()) {
-		tx.Record(&journal.Answer{At: Now(), Scope: s.ID, Expired: true, Path: s.Path()})
+	s := c.s
+	if s.Question == nil || !bytes.Equal(s.Question.Payload, q.Payload) {
+		c.pose(tx, q, about)
+	} else if s.Asking() && s.Question.Overdue(Now()) {
+		closeInTime(tx, s)
 	}
+	takeSignal(tx, s)
 	switch {
-	case same && old.Expired:
+	case s.Question.Expired:
 		return fmt.Errorf("question %q: %w", s.Name, decide.ErrExpired)
-	case same && s.Done && accept(s.Value) == nil:
-		return nil
-	case !same || s.Done: // an answer that its type's own decoder refuses is no answer
-		q.ID = tx.ScopeKey(s)
-		if old != nil {
-			q.ID = tx.Key(old.ID)
+	case s.Done:
+		err := accept(s.Value)
+		if err == nil || q.Signal != "" { // a signal is not asked for again, and must not vanish
+			return err
 		}
-		tx.Record(&journal.Ask{Scope: s.ID, Question: q, Path: s.Path(), Call: about})
+		c.pose(tx, q, about) // an answer that its type's own decoder refuses is no answer
 	}
 	return &decide.Halt{Waiting: true, Wake: s.Question.Expires}
+}
+
+// pose opens q, in place of any question that the call asked before.
+func (c call) pose(tx session.Tx, q journal.Question, about *journal.Call) {
+	q.ID = tx.ScopeKey(c.s)
+	if old := c.s.Question; old != nil {
+		q.ID = tx.Key(old.ID)
+	}
+	tx.Record(&journal.Ask{Scope: c.s.ID, Question: q, Path: c.s.Path(), Call: about})
+}
+
+// closeInTime ends a question whose time has passed: with what was posted before that, or as expired.
+func closeInTime(tx session.Tx, s *journal.Scope) {
+	takeSignal(tx, s)
+	for _, l := range tx.Mail() {
+		if l.Reply != nil && l.Reply.Question == s.Question.ID {
+			Apply(tx, decide.Deliver(tx.Thread, l, nil, false, Now()))
+		}
+	}
+	if s.Asking() {
+		tx.Record(&journal.Answer{At: Now(), Scope: s.ID, Expired: true, Path: s.Path()})
+	}
 }
 
 // Sleep returns a halt until d has passed since the visit first called it.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/schema"
 	"github.com/belay-go/belay/internal/state"
@@ -111,7 +112,7 @@ func OpenQuestions(t *journal.Thread) []Question {
 	var open []Question
 	schemas := map[string]json.RawMessage{}
 	for s := range t.Root.Current() {
-		if !s.Asking() {
+		if !s.Asking() || decide.Awaiting(s) {
 			continue
 		}
 		q := s.Question

@@ -32,6 +32,9 @@ func (w *Write) sendOnce(ctx context.Context, cleared bool) error {
 	defer done()
 	if err := w.intend(ctx, cleared); err != nil {
 		report(errNoVerdict)
+		if errors.Is(err, errOvertaken) {
+			return nil
+		}
 		return err
 	}
 
@@ -73,6 +76,13 @@ func (w *Write) withheld(why error) error {
 	return w.blocked(why)
 }
 
+var errOvertaken = errors.New("the effect was settled meanwhile")
+
+// overtaken reports whether a letter has settled the effect since the last decision about it.
+func (w *Write) overtaken(tx session.Tx) bool {
+	return w.entry != nil && tx.Effect(w.key).Status != w.entry.Status
+}
+
 // intend records that a send is about to be made.
 func (w *Write) intend(ctx context.Context, cleared bool) error {
 	op := &journal.Send{At: Now(), Scope: w.s.ID, Key: w.key, Cleared: cleared, Deadline: After(w.Timeout), Call: w.toolCall()}
@@ -84,12 +94,15 @@ func (w *Write) intend(ctx context.Context, cleared bool) error {
 		if err := w.admit(ctx); err != nil {
 			return err
 		}
+		if w.overtaken(tx) {
+			return errOvertaken
+		}
 		tx.Record(op)
 		w.d.tick(tx)
 		w.entry, w.head, w.missing = new(*tx.Effect(w.key)), tx.Head, time.Time{}
 		return nil
 	})
-	if err != nil && decide.AsHalt(err) == nil && w.doubtful() {
+	if err != nil && decide.AsHalt(err) == nil && !errors.Is(err, errOvertaken) && w.doubtful() {
 		return w.later(ctx, Now())
 	}
 	return err

@@ -72,7 +72,7 @@ func (t *task[T]) perform(ctx context.Context, _ decide.Action) error {
 		t.value, t.done = value, true
 		return nil
 	case h != nil && h.Again != 0 && h.Stop == nil && !parent.timed:
-		if waitUnless(ctx, parent.drain(), until(h.Again)) {
+		if parent.wait(ctx, h.Again) {
 			return nil
 		}
 		return h.And(decide.AsHalt(parent.interrupted(ctx)))

@@ -133,7 +133,9 @@ func (w *Write) perform(ctx context.Context, action decide.Action) error {
 		failure.NotApplied = true
 		return w.settleAs(ctx, &journal.Outcome{Status: journal.EffectFailed, Failure: &failure})
 	case action.Do == decide.Settle:
-		return w.awaitSettling(ctx, action.Until)
+		var err error
+		w.d.activity.idle(ctx, func() { err = w.awaitSettling(ctx, action.Until) })
+		return err
 	}
 	return w.sendOnce(ctx, action.Cleared)
 }

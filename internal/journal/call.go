@@ -148,11 +148,22 @@ func (op *Ask) apply(t *Thread) error {
 
 // Answer closes a question.
 type Answer struct {
-	At      int64  `cbor:"1,keyasint"`
-	Scope   int64  `cbor:"2,keyasint"`
-	Value   []byte `cbor:"3,keyasint,omitempty"`
-	Expired bool   `cbor:"4,keyasint,omitempty"`
-	Path    string `cbor:"5,keyasint,omitempty"` // for history
+	At      int64   `cbor:"1,keyasint"`
+	Scope   int64   `cbor:"2,keyasint"`
+	Value   []byte  `cbor:"3,keyasint,omitempty"`
+	Expired bool    `cbor:"4,keyasint,omitempty"`
+	Path    string  `cbor:"5,keyasint,omitempty"` // for history
+	Signal  *Signal `cbor:"6,keyasint,omitempty"` // that it is, without its Value
+}
+
+// Took returns the signal that the answer is, if it is one.
+func (op *Answer) Took() (Signal, bool) {
+	if op.Signal == nil {
+		return Signal{}, false
+	}
+	signal := *op.Signal
+	signal.Value = op.Value
+	return signal, true
 }
 
 func (*Answer) code() code { return codeAnswer }
@@ -167,6 +178,10 @@ func (op *Answer) apply(t *Thread) error {
 	}
 	s.Question.Expired = op.Expired
 	t.finish(s, op.Value)
+	if signal, ok := op.Took(); ok {
+		s.Taken = append(s.Taken, signal)
+		t.unoffer(signal.Request)
+	}
 	unpause(s)
 	mark(s)
 	for c := s; c.Parent != nil && c.Decided == ""; c = c.Parent {

@@ -61,6 +61,10 @@ const (
 	codeRelease
 	codeTell
 	codeReopen
+	codeAccept
+	codeDrop
+	codeNote
+	codeOffer
 )
 
 func (c code) new() Op {
@@ -117,6 +121,14 @@ func (c code) new() Op {
 		return new(Tell)
 	case codeReopen:
 		return new(Reopen)
+	case codeAccept:
+		return new(Accept)
+	case codeDrop:
+		return new(Drop)
+	case codeNote:
+		return new(Note)
+	case codeOffer:
+		return new(Offer)
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ type Begin struct {
 	Nonce   string            `cbor:"8,keyasint,omitempty"` // with Graph, on the first run only
 	Graph   string            `cbor:"9,keyasint,omitempty"`
 	Edges   []Edge            `cbor:"10,keyasint,omitempty"` // when they have changed
+	Repeats bool              `cbor:"11,keyasint,omitempty"`
 }
 
 func (*Begin) code() code { return codeBegin }
@@ -30,7 +31,7 @@ func (op *Begin) apply(t *Thread) error {
 		t.Edges = op.Edges
 	}
 	t.label(op.Labels)
-	t.newRun(Run{Request: op.Request, Limits: op.Limits})
+	t.newRun(Run{Request: op.Request, Limits: op.Limits, Repeats: op.Repeats})
 	if op.Request != "" {
 		if t.Inputs == nil {
 			t.Inputs = map[string]int64{}
@@ -56,25 +57,32 @@ func (t *Thread) label(labels map[string]string) {
 
 // newRun closes the current run, cancelling it if it is unfinished.
 func (t *Thread) newRun(r Run) {
+	ended := Request{Head: cmp.Or(t.Run.End, t.Head), Status: Cancelled}
+	if t.Status == Done {
+		ended.Status = Done
+	}
 	if t.Run.Request != "" {
-		ended := Request{Head: cmp.Or(t.Run.End, t.Head), Status: Cancelled}
-		if t.Status == Done {
-			ended.Status = Done
-		}
 		if t.Requests == nil {
 			t.Requests = map[string]Request{}
 		}
 		t.Requests[t.Run.Request] = ended
 	}
+	t.rest(Stop{At: t.HeadAt, Status: ended.Status})
+	for _, receipt := range t.current() {
+		receipt.Ended = new(ended)
+	}
 	t.abandon(t.Root)
-	t.Root.Holds = nil
+	t.Root.Holds, t.Root.Taken = nil, nil
 	r.Number, r.Begun = t.Run.Number+1, t.Seq
 	r.Turn = cmp.Or(r.Turn, r.Number)
 	t.Run = r
 	t.drive()
 }
 
-func (t *Thread) drive() { t.Status, t.Driving, t.Wake, t.Failure = Running, true, 0, nil }
+func (t *Thread) drive() {
+	t.Status, t.Driving, t.Wake, t.Failure = Running, true, 0, nil
+	t.Drives++
+}
 
 // Drive says that a driver goes on with the run.
 type Drive struct {
@@ -157,6 +165,9 @@ func (*Stop) code() code { return codeStop }
 
 func (op *Stop) apply(t *Thread) error {
 	t.Status, t.Driving, t.Wake, t.Failure = op.Status, false, op.Wake, op.Failure
+	if op.Status != Running && op.Status != Sleeping {
+		t.rest(*op)
+	}
 	if op.Status.Finished() {
 		t.Run.End = t.Head
 	}
@@ -258,6 +269,7 @@ type Fork struct {
 	Releases   []string `cbor:"17,keyasint,omitempty"` // those that are unclaimed from here, held or not
 	Questioned []Call   `cbor:"24,keyasint,omitempty"` // in the turn that it continues
 	Closes     []string `cbor:"25,keyasint,omitempty"` // the unclaimed effects that, in its past, a finished turn holds
+	Taken      []Signal `cbor:"20,keyasint,omitempty"` // the signals of its own past
 	run1
 }
 
@@ -271,7 +283,11 @@ func (op *Fork) apply(t *Thread) error {
 		return err
 	}
 	t.newRun(Run{Request: op.Request, Limits: op.Limits, Visited: slices.Clip(op.Visited), Turn: op.Turn, Repeats: op.Repeats})
-	t.Root.Holds, t.Run.Questioned = slices.Clip(op.Holds), slices.Clip(op.Questioned)
+	t.Root.Holds, t.Root.Taken = slices.Clip(op.Holds), slices.Clip(op.Taken)
+	t.Run.Questioned = slices.Clip(op.Questioned)
+	for _, signal := range op.Taken {
+		t.unoffer(signal.Request)
+	}
 	if op.Turn != 0 {
 		for _, e := range held {
 			t.claim(e, nil)

@@ -55,12 +55,14 @@ type Scope struct {
 	Marked   bool      `cbor:"17,keyasint,omitempty"` // it has had an effect or an answer
 	Effect   string    `cbor:"18,keyasint,omitempty"` // its key in the ledger
 	Holds    []string  `cbor:"26,keyasint,omitempty"` // the keys of other effects that it holds
+	Taken    []Signal  `cbor:"29,keyasint,omitempty"` // the signals that it holds
 	Decided  string    `cbor:"27,keyasint,omitempty"` // the id of a question, at or below it, that was answered or has expired
 	Question *Question `cbor:"19,keyasint,omitempty"`
 	Frame    *Frame    `cbor:"20,keyasint,omitempty"`
 
 	Cause   *Failure `cbor:"21,keyasint,omitempty"` // what led to a visit of a fallback node
 	Planned int64    `cbor:"28,keyasint,omitempty"` // the record that decided on a visit
+	Steered bool     `cbor:"30,keyasint,omitempty"` // a turn joined the run just before this visit
 	Routed  bool     `cbor:"22,keyasint,omitempty"`
 	Next    []string `cbor:"23,keyasint,omitempty"`
 
@@ -116,6 +118,7 @@ type Question struct {
 	Expired bool                       `cbor:"6,keyasint,omitempty"`
 	ForUser bool                       `cbor:"7,keyasint,omitempty"`
 	Fields  map[string]json.RawMessage `cbor:"8,keyasint,omitempty"` // JSON Schemas that fields of the answer must fit
+	Signal  string                     `cbor:"9,keyasint,omitempty"` // if set, only a signal of this name answers it
 }
 
 // Overdue reports whether the time for an answer has passed.
@@ -256,6 +259,7 @@ func (t *Thread) clear(s *Scope) {
 	for _, c := range s.Children {
 		t.clear(c)
 		t.passUp(c)
+		s.Taken = append(s.Taken, c.Taken...)
 		delete(t.scopes, c.ID)
 	}
 	s.Children, s.named = nil, nil

@@ -30,6 +30,12 @@ func (op *Snapshot) apply(t *Thread) error {
 			return err
 		}
 	}
+	for _, r := range t.Receipts {
+		if r == nil {
+			return damaged("its snapshot has a broken receipt")
+		}
+		t.indexReceipt(r)
+	}
 	for _, e := range t.Ledger {
 		if e == nil || (e.Status != EffectPending && e.Status != EffectSucceeded) && e.Failure == nil {
 			return damaged("its snapshot has a broken effect")

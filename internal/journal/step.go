@@ -113,3 +113,17 @@ func (op *Result) apply(t *Thread) error {
 	s.Routed, s.Next, s.Failure = op.Routed, op.Next, op.Failure
 	return nil
 }
+
+// Change returns the delta of an operation that is a checkpoint, and reports whether that
+// is all that it does to the state.
+func Change(op Op) (delta []byte, only bool) {
+	switch op := op.(type) {
+	case *Begin:
+		return op.Delta, true
+	case *Step:
+		return op.Delta, true
+	case *Edit:
+		return op.Delta, op.Base == nil
+	}
+	return nil, false
+}

@@ -28,16 +28,22 @@ type Thread struct {
 	Salvage  []Salvage          `cbor:"15,keyasint,omitempty"`
 	Inputs   map[string]int64   `cbor:"16,keyasint,omitempty"` // by request id, the record that has its input
 	Writes   int                `cbor:"17,keyasint,omitempty"` // how many effects have succeeded
+	Heard    int                `cbor:"18,keyasint,omitempty"` // above Writes as it was when a turn was last steered
+	Drives   int                `cbor:"19,keyasint,omitempty"` // how often a run has begun or been taken up
+	Receipts []*Receipt         `cbor:"20,keyasint,omitempty"`
+	Noted    map[string]string  `cbor:"21,keyasint,omitempty"` // the marks of other letters that were delivered, by ID
+	Offered  []Signal           `cbor:"22,keyasint,omitempty"` // that abandoned work had taken, oldest first
 
 	// Root holds the top graph's frame. Its children are the current visits.
 	Root *Scope `cbor:"-"`
 	// Seq is the record whose operations are being applied, or the last one.
 	Seq int64 `cbor:"-"`
 
-	scopes map[int64]*Scope
-	index  index
-	replay int // the cost of loading the thread, in bytes
-	size   int // of a snapshot, when last measured
+	scopes   map[int64]*Scope
+	receipts map[string]*Receipt
+	index    index
+	replay   int // the cost of loading the thread, in bytes
+	size     int // of a snapshot, when last measured
 }
 
 // Status is where a thread's run stands.
@@ -72,6 +78,7 @@ type Run struct {
 	Turn       int              `cbor:"14,keyasint,omitempty"` // its number, or that of the run which a fork continues
 	Repeats    bool             `cbor:"15,keyasint,omitempty"` // it takes over no effect of another turn
 	Questioned []Call           `cbor:"24,keyasint,omitempty"` // the tool calls that its turn has put to a person
+	Meta       []byte           `cbor:"16,keyasint,omitempty"` // of the latest turn that it took
 	run1
 }
 
@@ -128,7 +135,10 @@ func (t *Thread) Successor(seq int64) *Thread {
 func (t *Thread) Apply(op Op) error { return op.apply(t) }
 
 // Fold applies the log's next record, which for a new Thread must start a log.
-func (t *Thread) Fold(r checkpoint.Record) error {
+func (t *Thread) Fold(r checkpoint.Record) error { return t.FoldWith(r, nil) }
+
+// FoldWith is Fold, but leaves it to around, unless that is nil, to apply each operation.
+func (t *Thread) FoldWith(r checkpoint.Record, around func(op Op, apply func() error) error) error {
 	if t.Seq == 0 && !StartsLog(r) || t.Seq != 0 && r.Seq != t.Seq+1 {
 		if _, err := Decode(r); err != nil {
 			return err
@@ -145,7 +155,12 @@ func (t *Thread) Fold(r checkpoint.Record) error {
 		apply = t.apply1
 	}
 	for _, op := range ops {
-		if err := apply(op); err != nil {
+		if around == nil {
+			err = apply(op)
+		} else {
+			err = around(op, func() error { return apply(op) })
+		}
+		if err != nil {
 			return err
 		}
 	}

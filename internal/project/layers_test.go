@@ -40,15 +40,16 @@ func TestImportsFollowTheLayers(t *testing.T) {
 	core := []string{"graph", "llm", "checkpoint", "resilience"}
 	front := append([]string{"node", "observe"}, core...)
 	programs := append([]string{"server", "temporal"}, front...)
-	belowEngine := []string{"checkpoint", "resilience", "internal/decide", "internal/session", "internal/journal", "internal/plan", "internal/state"}
+	belowEngine := []string{"internal/feed", "checkpoint", "resilience", "internal/decide", "internal/session", "internal/journal", "internal/plan", "internal/state"}
 	leaves := []string{"internal/redact", "internal/msgid", "internal/sentinel", "internal/schema"} // which anyone may import
 	may := map[string][]string{
 		"examples": programs, "cmd": programs,
 		"server": front, "temporal": core, "observe": front, "node": append([]string{"internal/state"}, core...),
 		"graph":              append([]string{"internal/dispatch", "internal/engine"}, belowEngine...),
-		"internal/dispatch":  {"checkpoint", "resilience", "internal/session"},
+		"internal/feed":      {"checkpoint"},
+		"internal/dispatch":  {"internal/feed", "checkpoint", "resilience", "internal/session"},
 		"internal/engine":    belowEngine,
-		"internal/decide":    {"resilience", "internal/journal", "internal/state"},
+		"internal/decide":    {"checkpoint", "resilience", "internal/journal", "internal/state"},
 		"internal/session":   {"checkpoint", "resilience", "internal/journal"},
 		"llm":                {"resilience"},
 		"checkpoint":         {"resilience", "internal/batch"},

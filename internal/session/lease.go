@@ -25,30 +25,43 @@ func NewLease(thread string) checkpoint.Lease {
 
 // Claim takes a thread's lease, and keeps it until Close. Call Open next.
 func Claim(ctx context.Context, store checkpoint.Store, thread string, ttl time.Duration, create bool) (*Session, checkpoint.Thread, error) {
-	s := &Session{caller: ctx, store: store, lease: NewLease(thread), ttl: ttl}
-	s.changed.L, s.flushed.L = &s.mu, &s.mu
+	lease := NewLease(thread)
 	var row checkpoint.Thread
+	var expires time.Time
 	err := Retry().Do(ctx, func(ctx context.Context) (err error) {
-		s.expires = time.Now().Add(ttl)
-		row, err = store.Claim(ctx, s.lease, ttl, create)
+		expires = time.Now().Add(ttl)
+		row, err = store.Claim(ctx, lease, ttl, create)
 		return err
 	})
 	if Passing(err) { // the claim may have landed
-		Release(ctx, store, s.lease)
+		Release(ctx, store, lease)
 	}
 	if err != nil {
 		return nil, row, err
 	}
+	return Adopt(ctx, store, lease, ttl, expires, row), row, nil
+}
+
+// Adopt is Claim for a lease that has been taken already, and holds until expires.
+func Adopt(ctx context.Context, store checkpoint.Store, lease checkpoint.Lease, ttl time.Duration, expires time.Time, row checkpoint.Thread) *Session {
+	s := &Session{caller: ctx, store: store, lease: lease, ttl: ttl, written: row.Last, next: row.Last + 1, summary: true, stored: row.Summary}
+	s.changed.L, s.flushed.L, s.expires = &s.mu, &s.mu, expires
+	s.dueFrom = row.Created
+	if row.Updated.After(s.dueFrom) {
+		s.dueFrom = row.Updated
+	}
 	s.io, s.endIO = context.WithCancel(context.WithoutCancel(ctx))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.renewal = time.AfterFunc(time.Until(s.expires)-ttl*2/3, s.renew)
-	return s, row, nil
+	s.renewal = time.AfterFunc(time.Until(expires)-ttl*2/3, s.renew)
+	return s
 }
+
+const releaseTimeout = 2 * time.Second
 
 // Release is a courtesy: a lease that stays behind runs out.
 func Release(ctx context.Context, store checkpoint.Store, l checkpoint.Lease) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
 	_ = store.Release(ctx, l)
 }

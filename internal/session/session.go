@@ -24,31 +24,39 @@ type Session struct {
 	changed sync.Cond // a function given to With has run
 	flushed sync.Cond // a write has ended
 	keeper
+	mailbox
 	draft    journal.Draft
 	pending  checkpoint.Write // the sealed records that follow written
 	next     int64            // the draft's number
 	written  int64
 	last     []byte // that record, if it is the one that released the lease
 	writing  bool
-	dueFrom  time.Time // a moment that has passed on the store's clock
-	read     int64     // the newest inbox message seen
-	summary  bool      // the next write updates the thread's row
-	ended    bool      // nothing more may be recorded
-	fault    error     // why nothing more can be written
+	dueFrom  time.Time          // a moment that has passed on the store's clock
+	stored   checkpoint.Summary // of the row
+	snooze   *checkpoint.Write
+	observer Observer
+	summary  bool  // the next write updates the thread's row
+	ended    bool  // nothing more may be recorded
+	fault    error // why nothing more can be written
 	released bool
 	sending  int // effects whose outcomes are not yet durable
 }
 
-// Open gives a claimed session its thread, which is the fold of all of row's records.
-func (s *Session) Open(row checkpoint.Thread, t *journal.Thread) {
+// Open gives a claimed session its thread, which is the fold of all of its records.
+func (s *Session) Open(t *journal.Thread, sorter Sorter) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.thread, s.written, s.next, s.summary = t, row.Last, row.Last+1, true
-	s.dueFrom = row.Created
-	if row.Updated.After(s.dueFrom) {
-		s.dueFrom = row.Updated
-	}
+	s.thread, s.sorter = t, sorter
 }
+
+// An Observer is told of a session's writes, and may not use the session.
+type Observer interface {
+	Flush()          // before one
+	Wrote(seq int64) // after one that succeeded
+}
+
+// Observe sets the session's observer.
+func (s *Session) Observe(o Observer) { s.With(func(Tx) { s.observer = o }) }
 
 // ID returns the thread's id.
 func (s *Session) ID() string { return s.lease.Thread }
@@ -117,6 +125,12 @@ func (tx Tx) Lost() error { return tx.s.lost }
 // Written returns the number of the newest record that is durable.
 func (tx Tx) Written() int64 { return tx.s.written }
 
+// Sealed returns the number of the newest record that is complete, durable or not.
+func (tx Tx) Sealed() int64 { return tx.s.next - 1 }
+
+// Summarise makes the next write update the thread's row, as the first and last do.
+func (tx Tx) Summarise() { tx.s.summary = true }
+
 // LastRecord returns the record that gave up the lease, or nil if none did.
 func (tx Tx) LastRecord() []byte { return tx.s.last }
 
@@ -141,13 +155,26 @@ func (s *Session) Delete(ctx context.Context) error {
 // Close gives up the lease, if it is still held. What was not flushed is dropped.
 func (s *Session) Close() {
 	var held bool
+	var parting *checkpoint.Write
 	s.With(func(Tx) {
 		held = !s.released
+		if held {
+			parting = s.parting()
+		}
 		s.ended, s.released = true, true
 		s.stopRenewing()
 	})
 	s.endIO()
-	if held {
-		Release(s.io, s.store, s.lease)
+	if !held {
+		return
 	}
+	if parting != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.io), releaseTimeout)
+		defer cancel()
+		parting.Release = true
+		if s.store.Append(ctx, s.lease, *parting) == nil {
+			return
+		}
+	}
+	Release(s.io, s.store, s.lease)
 }

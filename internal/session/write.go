@@ -59,16 +59,22 @@ func (s *Session) write() {
 	}
 	w := s.pending
 	w.Seq, w.Release = s.written+1, s.ended
-	if s.thread.Status.Finished() {
-		w.Ack = s.read
-	}
+	s.sortMail(&w)
 	if s.summary || s.ended {
 		w.Summary = s.summarise()
+		s.stored = *w.Summary
 	}
 	s.pending, s.summary, s.writing = checkpoint.Write{}, false, true
 
+	observer := s.observer
 	s.mu.Unlock()
+	if observer != nil {
+		observer.Flush()
+	}
 	err := s.append(w)
+	if observer != nil && err == nil {
+		observer.Wrote(w.Last())
+	}
 	s.mu.Lock()
 
 	s.writing = false

@@ -102,6 +102,7 @@ type merger struct {
 	fault
 	node      string
 	firstWins bool
+	lastWins  bool
 	conflict  *ConflictError
 }
 
@@ -114,7 +115,7 @@ func (m *merger) clash(other string) {
 
 // take claims a whole value for the current node, unless another has touched it.
 func (m *merger) take(c *claim) bool {
-	if c.taken {
+	if c.taken && !m.lastWins {
 		m.clash(c.node)
 		return false
 	}
@@ -235,7 +236,7 @@ func (m *merger) mergeKeys(p *plan, s sides, c *claim, tag string) {
 			if m.take(part) {
 				merged.SetMapIndex(key, reflect.Value{})
 			}
-		case part.whole:
+		case part.whole && !m.lastWins:
 			m.clash(part.node)
 		default:
 			elem := p.elem.new()
