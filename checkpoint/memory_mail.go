@@ -121,7 +121,7 @@ func (m *memory) Mail(_ context.Context, q MailQuery) (found []Message, _ error)
 		if !strings.HasPrefix(msg.Thread, q.Prefix) {
 			return msg.Thread < q.Prefix
 		}
-		matches := mailOrder(after, msg) < 0 && cmp.Or(q.Owner, msg.Owner) == msg.Owner && !(q.Due && msg.Wake.After(now))
+		matches := mailOrder(after, msg) < 0 && cmp.Or(q.Owner, msg.Owner) == msg.Owner && (!q.Due || !msg.Wake.After(now))
 		if matches && len(found) < q.Limit {
 			found = append(found, msg.clone())
 		}

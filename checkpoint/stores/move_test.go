@@ -57,7 +57,7 @@ func requireRefusesWrites(t *testing.T, s checkpoint.Store, want error, reason s
 	for name, err := range map[string]error{
 		"claim":           errorOf(s.Claim(ctx, checkpoint.Lease{Thread: "t", Token: "x"}, time.Hour, false)),
 		"claim a new one": errorOf(s.Claim(ctx, checkpoint.Lease{Thread: "new", Token: "x"}, time.Hour, true)),
-		"post":            errorOf(s.Post(ctx, letter("t", "mail"))),
+		"post":            errorOf(s.Post(ctx, letter("t", "refused"))),
 		"compact":         s.Compact(ctx, "t", row.Incarnation, checkpoint.Record{Seq: 1}),
 		"put":             errorOf(s.Put(ctx, checkpoint.Item{Key: "new"}, 0)),
 		"remove":          s.Remove(ctx, "k", checkpoint.AnyVersion),
