@@ -14,9 +14,9 @@ func Abandon(t *journal.Thread, s *journal.Scope, now int64) []journal.Op {
 	return release(t.Held(s), now)
 }
 
-// GiveUp returns the operations, if any, that release what the tool calls of the steps
+// FallShort returns the operations, if any, that release what the tool calls of the steps
 // before a visit have made. Their turn will have no whole answer, so its user may ask again.
-func GiveUp(t *journal.Thread, visit *journal.Scope, now int64) []journal.Op {
+func FallShort(t *journal.Thread, visit *journal.Scope, now int64) []journal.Op {
 	var effects []*journal.Effect
 	for _, key := range visit.Parent.Holds {
 		if e := t.Effect(key); len(e.Calls) > 0 && e.Unclaimed == 0 {

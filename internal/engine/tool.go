@@ -222,7 +222,7 @@ func Abandon(ctx context.Context, id string) {
 	if a := current(ctx); a != nil {
 		_ = a.edit(func(tx session.Tx) error { // an attempt that has ended commits nothing
 			if id == "" {
-				tx.Record(decide.GiveUp(tx.Thread, a.scope.Visit(), Now())...)
+				tx.Record(decide.FallShort(tx.Thread, a.scope.Visit(), Now())...)
 			} else if child := a.scope.Child(journal.KindCall, id); child != nil {
 				tx.Record(decide.Abandon(tx.Thread, child, Now())...)
 			}

@@ -57,7 +57,7 @@ func (f *frame[S]) saveVisit(v *journal.Scope, out outcome, alone bool) error {
 			tx.Record(decide.GoOn(tx.Thread, v, Now())...)
 		} else {
 			tx.Record(decide.Abandon(tx.Thread, v, Now())...)
-			tx.Record(decide.GiveUp(tx.Thread, v, Now())...)
+			tx.Record(decide.FallShort(tx.Thread, v, Now())...)
 		}
 		tx.Record(decide.Reoffer(v)...)
 		tx.Record(&journal.Result{Scope: v.ID, Delta: out.delta, Routed: true, Next: out.next, Failure: out.failure})
