@@ -2,11 +2,11 @@ package graph
 
 import (
 	"encoding/json"
-	"fmt"
 	"time"
 
 	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/feed"
+	"github.com/belay-go/belay/internal/itemkey"
 	"github.com/belay-go/belay/internal/journal"
 )
 
@@ -46,8 +46,5 @@ func (g *Graph[S]) decodeEvent(f *feed.Frame) any {
 
 // feed names the frames of the thread's latest driver.
 func (ts *Threads) feed(thread string, t *journal.Thread) feed.Feed {
-	return feed.Feed{Items: ts.store, Prefix: fmt.Sprintf("%s%s/", feedPrefix(thread), identity(t)), Drive: t.Drives}
+	return feed.Feed{Items: ts.store, Prefix: itemkey.Thread(thread) + "feed/" + identity(t) + "/", Drive: t.Drives}
 }
-
-// feedPrefix starts the keys of all the frames of a thread.
-func feedPrefix(thread string) string { return "feed/" + journal.Digest([]byte(thread)) + "/" }
