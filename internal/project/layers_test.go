@@ -41,12 +41,13 @@ func TestImportsFollowTheLayers(t *testing.T) {
 	front := append([]string{"node", "observe"}, core...)
 	programs := append([]string{"server", "temporal"}, front...)
 	belowEngine := []string{"internal/feed", "checkpoint", "resilience", "internal/decide", "internal/session", "internal/journal", "internal/plan", "internal/state"}
-	leaves := []string{"internal/redact", "internal/msgid", "internal/sentinel", "internal/schema"} // which anyone may import
+	leaves := []string{"internal/redact", "internal/msgid", "internal/sentinel", "internal/schema", "internal/itemkey"} // which anyone may import
 	may := map[string][]string{
 		"examples": programs, "cmd": programs,
 		"server": front, "temporal": core, "observe": front, "node": append([]string{"internal/state"}, core...),
 		"graph":              append([]string{"internal/dispatch", "internal/engine"}, belowEngine...),
 		"internal/feed":      {"checkpoint"},
+		"internal/itemkey":   {"internal/journal"},
 		"internal/dispatch":  {"internal/feed", "checkpoint", "resilience", "internal/session"},
 		"internal/engine":    belowEngine,
 		"internal/decide":    {"checkpoint", "resilience", "internal/journal", "internal/state"},
