@@ -22,6 +22,7 @@ type claim struct {
 	// Set by open.
 	thread  *journal.Thread // the session's, to read while no driver runs
 	decoded any             // the state, if it was kept from the turn before
+	shown   []EffectRecord  // and its ledger, as that turn returned it
 }
 
 // claimThread takes a thread's lease and opens it.
@@ -74,7 +75,7 @@ func (c *claim) open(ctx context.Context, create bool) (err error) {
 	if unreadable != nil {
 		return unreadable
 	}
-	c.thread, c.decoded = l.thread, l.state
+	c.thread, c.decoded, c.shown = l.thread, l.state, l.shown
 	// Once this lease is released, nothing else shows that its last holder may still be sending.
 	if !recorded && (!sending || c.row.Vacated) {
 		return nil

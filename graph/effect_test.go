@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -428,5 +429,27 @@ func TestUndoGoesNewestFirstAndResumes(t *testing.T) {
 		snap := w.is(graph.Done)(g.Resume(w.ctx, "t"))
 		assert.Equal(w, []int{3, 2, 1}, undone)
 		assert.Equal(w, 3, slices.IndexFunc(snap.Effects, func(e graph.EffectRecord) bool { return e.Undone }))
+	})
+}
+
+func TestALongLedgerIsShownAsItStandsWithoutBeingRebuiltEachTurn(t *testing.T) {
+	bubble(t, func(w *world) {
+		pay := w.effect("pay", nil)
+		g := w.compile(single(func(ctx context.Context, d *doc) error {
+			for ; d.Total > 0; d.Total-- {
+				must(pay.Do(ctx, fmt.Sprint(d.Total), d.Total))
+			}
+			return nil
+		}))
+		turn := func(payments int) []graph.EffectRecord {
+			return w.is(graph.Done)(g.Run(w.ctx, "t", func(d *doc) { d.Total = payments })).Effects
+		}
+		first := turn(1000)
+		assert.Same(w, &first[0], &turn(0)[0])
+
+		slices.Reverse(first)
+		third := turn(1)
+		assert.Equal(w, must(g.State(w.ctx, "t")).Effects, third)
+		assert.Len(w, third, 1001)
 	})
 }

@@ -31,7 +31,8 @@ type loaded struct {
 	id, incarnation string
 	last            []byte
 	thread          *journal.Thread
-	state           any // the graph's *S
+	state           any            // the graph's *S
+	shown           []EffectRecord // its ledger, as the last snapshot had it
 }
 
 func worthKeeping(t *journal.Thread) bool {

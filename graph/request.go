@@ -132,11 +132,13 @@ func (r *request[S]) result() (snap Snapshot[S], err error) {
 	var kept *loaded
 	var stateErr error
 	r.With(func(tx session.Tx) {
+		effects := engine.ViewLedger(tx.Ledger, r.shown)
 		if r.state != nil && tx.LastRecord() != nil && worthKeeping(tx.Thread) {
-			kept = &loaded{r.id, r.row.Incarnation, tx.LastRecord(), tx.Successor(tx.Written()), r.state}
+			kept = &loaded{r.id, r.row.Incarnation, tx.LastRecord(), tx.Successor(tx.Written()), r.state, effects}
 			r.state = g.core.Codec.Clone(r.state)
 		}
-		snap, stateErr = g.snapshot(r.id, tx.Thread, r.state, tx.Mail())
+		snap, stateErr = g.outline(r.id, tx.Thread, r.state, tx.Mail())
+		snap.Effects = slices.Clip(effects)
 	})
 	if kept != nil { // only now that the ledger has been read
 		g.recent.keep(kept)

@@ -26,7 +26,8 @@ const (
 	Done      = Status(journal.Done)
 )
 
-// Snapshot is a thread at one moment. It belongs to the caller.
+// Snapshot is a thread at one moment. It belongs to the caller, except that the snapshots of a
+// thread with hundreds of Effects share them: change only a copy of those.
 type Snapshot[S any] struct {
 	Thread     string            `json:"thread"`
 	Graph      string            `json:"graph"`
@@ -76,7 +77,7 @@ func (s Snapshot[S]) unfinished() error {
 	return &Error{Thread: s.Thread, Err: fmt.Errorf("%w (%s at %q): call Resume, or Cancel or Supersede it", ErrUnfinished, s.Status, s.Next)}
 }
 
-// view returns all of a snapshot but its state.
+// view returns all of a snapshot but its state and effects.
 func view[S any](thread string, t *journal.Thread, letters []*journal.Letter) Snapshot[S] {
 	s := Snapshot[S]{
 		Thread: thread, Graph: t.Graph, Labels: maps.Clone(t.Labels), Status: Status(t.Status),
@@ -98,14 +99,18 @@ func view[S any](thread string, t *journal.Thread, letters []*journal.Letter) Sn
 	if needsSomeone(t) {
 		s.Mail = viewMail(thread, t, letters)
 	}
-	for _, e := range t.Ledger {
-		s.Effects = append(s.Effects, engine.ViewEffect(e))
-	}
 	return s
 }
 
 // snapshot returns t with this state, or with the stored one if that is nil.
-func (g *Graph[S]) snapshot(thread string, t *journal.Thread, state *S, letters []*journal.Letter) (snap Snapshot[S], err error) {
+func (g *Graph[S]) snapshot(thread string, t *journal.Thread, state *S, letters []*journal.Letter) (Snapshot[S], error) {
+	snap, err := g.outline(thread, t, state, letters)
+	snap.Effects = slices.Clip(engine.ViewLedger(t.Ledger, nil))
+	return snap, err
+}
+
+// outline is snapshot without the effects.
+func (g *Graph[S]) outline(thread string, t *journal.Thread, state *S, letters []*journal.Letter) (snap Snapshot[S], err error) {
 	snap = view[S](thread, t, letters)
 	for i, name := range snap.Next {
 		if n := g.core.ByName[name]; n != nil {

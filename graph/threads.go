@@ -123,6 +123,7 @@ func (ts *Threads) Inspect(ctx context.Context, thread string, checkpoint int64)
 		return Snapshot[json.RawMessage]{Thread: thread}, engine.InThread(thread, err)
 	}
 	snap := view[json.RawMessage](thread, t, letters)
+	snap.Effects = engine.ViewLedger(t.Ledger, nil)
 	data, err := state.Squash(t.Root.Frame.Base, t.Root.Frame.Deltas)
 	if err == nil {
 		snap.State, err = state.JSON(data)

@@ -69,6 +69,29 @@ func ViewEffect(e *journal.Effect) EffectRecord {
 	return r
 }
 
+// minShared is the length from which a ledger's view is too dear to make for every turn.
+const minShared = 256
+
+// ViewLedger returns a ledger as users see it. It extends an earlier view, if that is long and
+// still holds.
+func ViewLedger(ledger []*journal.Effect, earlier []EffectRecord) []EffectRecord {
+	view := earlier
+	if len(view) < minShared || !slices.EqualFunc(view, ledger[:len(view)], shows) {
+		view = nil
+	}
+	view = slices.Grow(view, len(ledger)-len(view))
+	for _, e := range ledger[len(view):] {
+		view = append(view, ViewEffect(e))
+	}
+	return view
+}
+
+// shows reports whether r is e as it now stands.
+func shows(r EffectRecord, e *journal.Effect) bool {
+	return r.Key == e.Key && r.Status == EffectStatus(e.Status) && r.Attempts == e.Sends && r.Updated.Equal(journal.Time(e.Updated)) &&
+		r.Undone == e.Undone && r.Unclaimed == (e.Unclaimed != 0 && e.MayStand()) && (r.Note != "") == e.TurnedAway
+}
+
 // Question is a question that a run is waiting on.
 type Question struct {
 	ID      string          `json:"id"`   // unique in its thread, and what Answer takes
