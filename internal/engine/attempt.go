@@ -25,18 +25,17 @@ type attempt struct {
 	cancel   context.CancelFunc
 	limit    *resilience.TimeoutError // the cause of its own deadline, if it is the nearest
 	beat     func()
+	key      string        // of the effect, if it is a Send or a Check
+	sent     *EffectRecord // for its events, if it is a Send
 	timed    bool          // a timeout runs on it or around it
 	sending  bool          // it is within a Send
 	checking bool          // it is a Check
-	key      string        // of the effect, if it is a Send or a Check
-	sent     *EffectRecord // for its events, if it is a Send
 
+	abandoned bool // its function was left running
 	took      time.Duration
-	abandoned bool          // its function was left running
 	timeout   *TimeoutError // that ended it
 
 	// Guarded.
-	closed   bool
 	busy     int // effects under way at or below it
 	halt     *decide.Halt
 	mismatch error                   // that one of its calls returned, and that it cannot get round
@@ -45,6 +44,7 @@ type attempt struct {
 	errors   []*callError            // all that its calls returned
 	awaited  map[string]int          // how many signals, by name
 	notes    []slog.Attr
+	closed   bool
 	tokens   bool
 	undoing  bool // it has called Undo
 }

@@ -11,19 +11,15 @@ import (
 	"github.com/belay-go/belay/resilience"
 )
 
-// A job is something that is attempted: a node, item or call, a router, or an effect.
-type job interface {
-	// next asks decide what to do. It returns the error of a Fail or a Block.
-	next(ctx context.Context) (decide.Action, error)
-	// perform carries out a Run, a Check or a Settle. An error ends the job.
-	perform(ctx context.Context, action decide.Action) error
-}
-
-// pursue is the attempt loop. It returns nil once j, which a has called, has a
-// result, and otherwise a halt or j's final error.
-func (a *attempt) pursue(ctx context.Context, j job) error {
+// pursue is the attempt loop, for a job that a has called: a node, item or call, a router, or
+// an effect. It returns nil once that has a result, and otherwise a halt or its final error.
+//
+// Next asks decide what to do, and returns the error of a Fail or a Block. Perform carries out
+// a Run, a Check or a Settle, and its error ends the job. They are functions, and not an
+// interface, so that the job can stay on the stack.
+func (a *attempt) pursue(ctx context.Context, next func(context.Context) (decide.Action, error), perform func(context.Context, decide.Action) error) error {
 	for {
-		action, err := j.next(ctx)
+		action, err := next(ctx)
 		if err != nil {
 			return err
 		}
@@ -37,7 +33,7 @@ func (a *attempt) pursue(ctx context.Context, j job) error {
 				return a.interrupted(ctx)
 			}
 		default:
-			if err := j.perform(ctx, action); err != nil {
+			if err := perform(ctx, action); err != nil {
 				return err
 			}
 		}

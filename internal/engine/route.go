@@ -31,7 +31,7 @@ func (f *frame[S]) route(n *Node[S], edit edited[S]) ([]string, error) {
 		return n.To, nil
 	}
 	r := &router[S]{f: f, node: n, edit: edit}
-	if err := f.a.pursue(f.a, r); err != nil {
+	if err := f.a.pursue(f.a, r.next, r.perform); err != nil {
 		return nil, err
 	}
 	for _, name := range r.picked {

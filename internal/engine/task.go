@@ -31,7 +31,7 @@ type task[T any] struct {
 // halt or the final error otherwise. The caller records the result.
 func attempts[T any](ctx context.Context, parent *attempt, s *journal.Scope, p *Policy, fn func(*attempt) (T, error)) (T, error) {
 	t := &task[T]{parent: parent, scope: s, policy: p, fn: fn}
-	err := parent.pursue(ctx, t)
+	err := parent.pursue(ctx, t.next, t.perform)
 	return t.value, err
 }
 

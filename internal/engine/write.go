@@ -66,7 +66,7 @@ func (w *Write) Do(ctx context.Context) (result []byte, err error) {
 		return nil, w.leave(err)
 	}
 	defer w.release()
-	if err := w.pursue(ctx, w); err != nil {
+	if err := w.pursue(ctx, w.next, w.perform); err != nil {
 		return nil, w.leave(err)
 	}
 	// The result may be another call's, and not yet durable.

@@ -36,23 +36,24 @@ type Scope struct {
 	Name     string `cbor:"4,keyasint,omitempty"`
 	Index    int    `cbor:"5,keyasint,omitempty"` // an item's position, or a visit's step
 
-	Done  bool   `cbor:"6,keyasint,omitempty"`
-	Value []byte `cbor:"7,keyasint,omitempty"` // a call's result, or a visit's change to the state
+	Done     bool `cbor:"6,keyasint,omitempty"`
+	Routed   bool `cbor:"22,keyasint,omitempty"`
+	Final    bool `cbor:"11,keyasint,omitempty"` // no attempt follows Failure
+	Kept     bool `cbor:"12,keyasint,omitempty"` // a later call has built on Failure
+	Returned bool `cbor:"24,keyasint,omitempty"` // its caller then failed with Failure all the same
+	Paused   bool `cbor:"14,keyasint,omitempty"` // running it before Wake would only pause again
+	Waiting  bool `cbor:"15,keyasint,omitempty"` // the pause is for a person
+	Shelved  bool `cbor:"25,keyasint,omitempty"` // its Each no longer has this item, so its pauses hold nothing up
+	Marked   bool `cbor:"17,keyasint,omitempty"` // it has had an effect or an answer
+	Steered  bool `cbor:"30,keyasint,omitempty"` // a turn joined the run just before this visit
 
+	Value    []byte   `cbor:"7,keyasint,omitempty"` // a call's result, or a visit's change to the state
 	Failures int      `cbor:"8,keyasint,omitempty"`
 	Crashes  int      `cbor:"9,keyasint,omitempty"`
 	Failure  *Failure `cbor:"10,keyasint,omitempty"` // the last one
-	Final    bool     `cbor:"11,keyasint,omitempty"` // no attempt follows Failure
-	Kept     bool     `cbor:"12,keyasint,omitempty"` // a later call has built on Failure
 	RetryAt  int64    `cbor:"13,keyasint,omitempty"`
-	Returned bool     `cbor:"24,keyasint,omitempty"` // its caller then failed with Failure all the same
+	Wake     int64    `cbor:"16,keyasint,omitempty"`
 
-	Paused  bool  `cbor:"14,keyasint,omitempty"` // running it before Wake would only pause again
-	Waiting bool  `cbor:"15,keyasint,omitempty"` // the pause is for a person
-	Wake    int64 `cbor:"16,keyasint,omitempty"`
-	Shelved bool  `cbor:"25,keyasint,omitempty"` // its Each no longer has this item, so its pauses hold nothing up
-
-	Marked   bool      `cbor:"17,keyasint,omitempty"` // it has had an effect or an answer
 	Effect   string    `cbor:"18,keyasint,omitempty"` // its key in the ledger
 	Holds    []string  `cbor:"26,keyasint,omitempty"` // the keys of other effects that it holds
 	Taken    []Signal  `cbor:"29,keyasint,omitempty"` // the signals that it holds
@@ -62,8 +63,6 @@ type Scope struct {
 
 	Cause   *Failure `cbor:"21,keyasint,omitempty"` // what led to a visit of a fallback node
 	Planned int64    `cbor:"28,keyasint,omitempty"` // the record that decided on a visit
-	Steered bool     `cbor:"30,keyasint,omitempty"` // a turn joined the run just before this visit
-	Routed  bool     `cbor:"22,keyasint,omitempty"`
 	Next    []string `cbor:"23,keyasint,omitempty"`
 
 	Parent   *Scope   `cbor:"-"`
