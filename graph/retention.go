@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/internal/engine"
+	"github.com/belay-go/belay/internal/itemkey"
 	"github.com/belay-go/belay/internal/journal"
 )
 
@@ -45,8 +46,8 @@ func (ts *Threads) prune(ctx context.Context, thread string, keep int) error {
 }
 
 // Expire deletes the Done and Cancelled threads that have not been written for
-// age, except those with an unknown effect, and returns how many it deleted. It
-// passes over threads that it cannot read, and reports them at the end.
+// age, except those with an unknown effect or a queued turn, and returns how many it
+// deleted. It passes over threads that it cannot read, and reports them at the end.
 func (ts *Threads) Expire(ctx context.Context, age time.Duration) (deleted int, err error) {
 	if age < time.Microsecond { // as an unset value, or a number of days without a unit, would be
 		return 0, fmt.Errorf("%w: an age of %v would delete every finished thread", checkpoint.ErrInvalid, age)
@@ -63,12 +64,8 @@ func (ts *Threads) Expire(ctx context.Context, age time.Duration) (deleted int, 
 			}
 			gone := make([]bool, len(rows))
 			errs := engine.Parallel(len(rows), defaultConcurrency, func(i int) error {
-				return ts.change(ctx, rows[i].ID, func(s *claim) (_ []journal.Op, err error) {
-					t := s.thread
-					if s.row.Updated.Before(cutoff) && t.Status.Finished() && !slices.ContainsFunc(t.Ledger, (*journal.Effect).Unsettled) {
-						err = s.Delete(ctx)
-						gone[i] = err == nil
-					}
+				return ts.change(ctx, rows[i].ID, func(c *claim) (_ []journal.Op, err error) {
+					gone[i], err = c.expire(ctx, cutoff)
 					return nil, err
 				})
 			})
@@ -84,6 +81,26 @@ func (ts *Threads) Expire(ctx context.Context, age time.Duration) (deleted int, 
 		}
 	}
 	return deleted, errors.Join(unreadable...)
+}
+
+// expire deletes the thread if it has been at rest since cutoff, and reports whether it did.
+func (c *claim) expire(ctx context.Context, cutoff time.Time) (bool, error) {
+	t := c.thread
+	old := c.row.Updated.Before(cutoff) && t.Status.Finished()
+	queued := slices.ContainsFunc(c.mail(), func(l *journal.Letter) bool { return l.Turn != nil })
+	if !old || queued || slices.ContainsFunc(t.Ledger, (*journal.Effect).Unsettled) {
+		return false, nil
+	}
+	if _, err := removeItems(ctx, c.Store(), itemkey.Thread(c.ID())); err != nil {
+		return false, err
+	}
+	// Posting needs no lease, so a turn may have come since the claim.
+	late, err := c.NewMail()
+	if err != nil || slices.ContainsFunc(late, func(m checkpoint.Message) bool { return m.Opens }) {
+		return false, err
+	}
+	err = c.Delete(ctx)
+	return err == nil, err
 }
 
 // Verify reads all that is kept of a thread, and returns the first damage found.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
@@ -141,38 +140,4 @@ func (ts *Threads) List(ctx context.Context, q checkpoint.Query) ([]checkpoint.T
 		q.Graph = ts.graph
 	}
 	return ts.store.List(ctx, q)
-}
-
-// Delete removes a thread with all its history and its ledger. While the ledger
-// has an unknown effect it returns ErrOutcomeUnknown: Resolve that first.
-func (ts *Threads) Delete(ctx context.Context, thread string) error {
-	if _, err := ts.row(ctx, thread); err != nil {
-		return engine.InThread(thread, err)
-	}
-	ts.recent.take(thread)
-	lease := session.NewLease(thread) // not claim, which would refuse a damaged thread
-	_, err := ts.store.Claim(ctx, lease, ts.lease, false)
-	if err == nil {
-		err = ts.checkSettled(ctx, thread)
-	}
-	if err == nil {
-		err = ts.store.Delete(ctx, lease)
-	}
-	if err != nil {
-		session.Release(ctx, ts.store, lease)
-	}
-	return engine.InThread(thread, err)
-}
-
-func (ts *Threads) checkSettled(ctx context.Context, thread string) error {
-	t, err := ts.load(ctx, thread)
-	if errors.Is(err, checkpoint.ErrDamaged) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if i := slices.IndexFunc(t.Ledger, (*journal.Effect).Unsettled); i >= 0 {
-		return engine.Unknown(t.Ledger[i], nil)
-	}
-	return nil
 }
