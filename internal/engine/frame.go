@@ -101,8 +101,13 @@ func (f *frame[S]) merge(visits []*journal.Scope, outs []outcome) error {
 // commit stores a step's change together with what follows it.
 func (f *frame[S]) commit(visits []*journal.Scope, outs []outcome, delta []byte) error {
 	d, s := f.a.d, f.a.scope
-	op := &journal.Step{At: Now(), Scope: s.ID, Delta: delta}
-	var triggers []journal.Trigger
+	var room struct { // so that a step from one node to one other allocates once
+		op       journal.Step
+		ran      [1]string
+		triggers [1]journal.Trigger
+	}
+	room.op = journal.Step{At: Now(), Scope: s.ID, Delta: delta, Ran: room.ran[:0]}
+	op, triggers := &room.op, room.triggers[:0]
 	for i, v := range visits {
 		if v.Name != Start {
 			op.Ran = append(op.Ran, f.g.ByName[v.Name].Name)

@@ -35,8 +35,12 @@ func (f *frame[S]) route(n *Node[S], edit edited[S]) ([]string, error) {
 		return nil, err
 	}
 	for _, name := range r.picked {
-		if !slices.Contains(n.Choices, name) {
+		i := slices.Index(n.Choices, name)
+		switch {
+		case i < 0:
 			return nil, fmt.Errorf("its router picked %q, which is not one of %q", name, n.Choices)
+		case len(n.To) == 0 && len(r.picked) == 1:
+			return n.Choices[i : i+1 : i+1], nil
 		}
 	}
 	return slices.Concat(n.To, r.picked), nil

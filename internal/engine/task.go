@@ -44,7 +44,11 @@ func (t *task[T]) next(ctx context.Context) (action decide.Action, err error) {
 		if err := t.parent.admit(ctx); err != nil {
 			return err
 		}
-		action, t.number = decide.NextAttempt(s, t.parent.place()), s.Failures+1
+		var at decide.Place
+		if s.Paused || s.RetryAt != 0 { // reading the clock is a good part of an empty step
+			at = t.parent.place()
+		}
+		action, t.number = decide.NextAttempt(s, at), s.Failures+1
 		if action.Do == decide.Fail {
 			return replay(s.Failure)
 		}
