@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/belay-go/belay/checkpoint/internal/intx"
 )
 
 // ErrWrongKey is an ErrInvalid for data that none of Encrypt's keys encrypted, and
@@ -57,6 +59,10 @@ func (e *encrypted) keyed(ctx context.Context) (context.Context, error) {
 	if e.accepted.Load() {
 		return asKeyed(ctx), nil
 	}
+	if intx.Of(ctx) != nil {
+		// Whoever has the turn may be waiting for this caller's connection, and the note may be rolled back.
+		return asKeyed(ctx), e.noteKeys(ctx)
+	}
 	if err := e.turn.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -64,13 +70,17 @@ func (e *encrypted) keyed(ctx context.Context) (context.Context, error) {
 	if e.accepted.Load() || e.refusal != nil {
 		return asKeyed(ctx), e.refusal
 	}
-	ids := e.keys.ids()
-	err := addKeys(ctx, e.Store, ids, func(id string) bool { return slices.Contains(ids, id) })
+	err := e.noteKeys(ctx)
 	if errors.Is(err, ErrWrongKey) {
 		e.refusal = err
 	}
 	e.accepted.Store(err == nil)
 	return asKeyed(ctx), err
+}
+
+func (e *encrypted) noteKeys(ctx context.Context) error {
+	ids := e.keys.ids()
+	return addKeys(ctx, e.Store, ids, func(id string) bool { return slices.Contains(ids, id) })
 }
 
 func (e *encrypted) Append(ctx context.Context, l Lease, w Write) error {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/belay-go/belay/checkpoint/internal/intx"
 )
 
 // notesLifetime is how long a gate trusts the notes that it has read. They do not
@@ -38,8 +40,16 @@ func (g *gate) admit(ctx context.Context) error {
 	if g.recentlyOpen(ctx) {
 		return g.checkKey(ctx)
 	}
-	if err := g.turn.Acquire(ctx, 1); err != nil {
-		return err
+	if intx.Of(ctx) == nil {
+		if err := g.turn.Acquire(ctx, 1); err != nil {
+			return err
+		}
+	} else if !g.turn.TryAcquire(1) {
+		// Whoever has the turn may be waiting for this caller's connection.
+		own := newGate(g.store)
+		own.hasData = g.recent.Load() != nil
+		own.encrypted.Store(g.encrypted.Load())
+		return own.admit(ctx)
 	}
 	defer g.turn.Release(1)
 	if !g.recentlyOpen(ctx) {

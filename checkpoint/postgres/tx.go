@@ -7,12 +7,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/checkpoint/internal/intx"
 )
 
 var errInTx = fmt.Errorf("%w: a thread cannot be driven or changed under postgres.WithTx: "+
 	"enqueue or signal there, and use a context without the transaction for this call", checkpoint.ErrInvalid)
-
-type txKey struct{}
 
 // WithTx returns a context under which a PostgreSQL store posts mail, reads, and
 // changes items in tx, which must be on the store's database. Workers hear of the
@@ -26,11 +25,11 @@ func WithTx(ctx context.Context, tx pgx.Tx) context.Context {
 	if tx == nil {
 		panic("postgres.WithTx: the transaction is nil")
 	}
-	return context.WithValue(ctx, txKey{}, tx)
+	return intx.With(ctx, tx)
 }
 
 func txOf(ctx context.Context) pgx.Tx {
-	tx, _ := ctx.Value(txKey{}).(pgx.Tx)
+	tx, _ := intx.Of(ctx).(pgx.Tx)
 	return tx
 }
 

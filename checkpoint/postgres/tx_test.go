@@ -30,6 +30,10 @@ func begin(t *testing.T, pool *pgxpool.Pool) (context.Context, pgx.Tx) {
 // onOneConnection returns a store that shares a pool of one connection with its caller.
 func onOneConnection(t *testing.T, server *testserver.Server, encrypt bool) (checkpoint.Store, *pgxpool.Pool) {
 	pool := connect(t, server.URL+"&pool_max_conns=1&default_query_exec_mode=cache_describe")
+	return storeOn(t, pool, encrypt), pool
+}
+
+func storeOn(t *testing.T, pool *pgxpool.Pool, encrypt bool) checkpoint.Store {
 	s, err := postgres.New(t.Context(), pool, postgres.Schema(rand.Text()))
 	require.NoError(t, err)
 	if encrypt {
@@ -37,7 +41,7 @@ func onOneConnection(t *testing.T, server *testserver.Server, encrypt bool) (che
 		require.NoError(t, err)
 	}
 	t.Cleanup(func() { require.NoError(t, s.Close()) })
-	return s, pool
+	return s
 }
 
 func TestPostIsPartOfTheCallersTransaction(t *testing.T) {
@@ -126,4 +130,60 @@ func TestOpenTransactionHoldsUpOnlyARepeatOfItsPost(t *testing.T) {
 	require.NoError(t, <-repeated)
 	require.Equal(t, []string{"late"}, waiting(t, s))
 	require.Len(t, take(t, s), 1)
+}
+
+type acquisitions chan struct{}
+
+func (a acquisitions) TraceAcquireStart(ctx context.Context, _ *pgxpool.Pool, _ pgxpool.TraceAcquireStartData) context.Context {
+	if ctx.Value(a) != nil {
+		select {
+		case a <- struct{}{}:
+		default:
+		}
+	}
+	return ctx
+}
+
+func (acquisitions) TraceAcquireEnd(context.Context, *pgxpool.Pool, pgxpool.TraceAcquireEndData) {}
+func (acquisitions) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData)             {}
+func (acquisitions) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceQueryStartData) context.Context {
+	return ctx
+}
+
+func TestTransactionDoesNotWaitForACallThatNeedsItsConnection(t *testing.T) {
+	server := testserver.Postgres(t)
+	for _, encrypt := range []bool{false, true} {
+		config, err := pgxpool.ParseConfig(server.URL + "&pool_max_conns=1")
+		require.NoError(t, err)
+		asked := make(acquisitions, 1)
+		config.ConnConfig.Tracer = asked
+		pool, err := pgxpool.NewWithConfig(t.Context(), config)
+		require.NoError(t, err)
+		t.Cleanup(pool.Close)
+		s := storeOn(t, pool, encrypt)
+
+		ctx, tx := begin(t, pool)
+		outside := make(chan error, 1)
+		go func() {
+			_, err := s.Post(context.WithValue(t.Context(), asked, true), turn("u", "outside"))
+			outside <- err
+		}()
+		<-asked
+		post(ctx, t, s, turn("t", "inside"))
+		require.NoError(t, tx.Commit(ctx))
+		require.NoError(t, <-outside)
+	}
+}
+
+func TestKeysAreNotedAgainAfterARollback(t *testing.T) {
+	server := testserver.Postgres(t)
+	plain := open(t, server.URL)
+	s, err := checkpoint.Encrypt(plain, bytes.Repeat([]byte{1}, 32))
+	require.NoError(t, err)
+	ctx, tx := begin(t, connect(t, server.URL))
+	post(ctx, t, s, turn("t", "undone"))
+	require.NoError(t, tx.Rollback(ctx))
+	post(t.Context(), t, s, turn("t", "kept"))
+	_, err = plain.Get(t.Context(), "belay:store:keys")
+	require.NoError(t, err)
 }
