@@ -76,7 +76,7 @@ func (c *cli) run(ctx context.Context, args []string) int {
 	root.AddCommand(
 		c.threadsCommand(), c.showCommand(), c.historyCommand(), c.effectsCommand(),
 		c.answerCommand(), c.resolveCommand(), c.resumeCommand(), c.cancelCommand(),
-		c.pruneCommand(), c.deleteCommand(), c.copyCommand(), c.moveCommand(), c.unsealCommand(),
+		c.pruneCommand(), c.deleteCommand(), c.copyCommand(), c.moveCommand(), c.unsealCommand(), c.migrateCommand(),
 		c.verifyCommand(), c.uiCommand(),
 	)
 	root.SetArgs(args)
