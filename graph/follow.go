@@ -21,7 +21,9 @@ import (
 // empty for the latest run. It holds up no one, and breaking out stops nothing.
 //
 // It ends with a RunStopped, which has the snapshot and comes with the run's error, once the
-// run has ended or needs someone. A cursor that is already there yields nothing.
+// run has ended or needs someone. A cursor that is already there yields nothing, unless
+// the thread has gone on since. If the thread is deleted, or pruned past the cursor, the
+// error is ErrNotFound.
 //
 // The events are those that the log shows: RunStarted, Checkpointed, NodeFinished, Retrying,
 // EffectChanged, Asked and RunStopped. A run that Work or Drive drove also has its Token, Custom
@@ -49,7 +51,9 @@ type cursor struct {
 
 const (
 	cursorFormat = "@%8s.%d.%d.%d"
-	wholeRecord  = math.MaxInt16
+	// These stand for a count of events, which a record no longer has once it is pruned.
+	wholeRecord = math.MaxInt32 - 1
+	atRest      = math.MaxInt32 // the whole record, and a RunStopped after it
 )
 
 func (c cursor) String() string {
@@ -70,6 +74,11 @@ type follower[S any] struct {
 	id      string
 	yield   func(Streamed[S], error) bool
 	changed <-chan struct{}
+
+	incarnation string
+	prefix      string       // of the thread's feeds
+	stopped     bool         // the latest event was a RunStopped
+	held        *Streamed[S] // that event, until it is known whether it is the last
 
 	at     cursor
 	resume cursor // events up to here were yielded by an earlier call
@@ -120,10 +129,19 @@ func (f *follower[S]) start(from string) (bool, error) {
 	switch {
 	case err != nil:
 		return false, err
-	case isCursor && (c.seq < row.First || c.seq > row.Last):
+	case isCursor && (c.seq < row.First || c.seq > row.Last), isCursor && row.First > 1 && c.seq == row.First && c.events < wholeRecord:
 		return false, fmt.Errorf("cursor %q: %w: it was pruned, or is another thread's", from, ErrNotFound)
 	}
-	f.resume, f.t = c, journal.New()
+	if c.seq < row.First {
+		t, err := f.g.load(f.ctx, f.id)
+		if err != nil {
+			return false, err
+		}
+		if ended, over := decide.Ended(t, from); over {
+			return false, f.recall(t, from, ended)
+		}
+	}
+	f.resume, f.t, f.incarnation, f.stopped = c, journal.New(), row.Incarnation, c.events == atRest
 	f.resume.seq = max(c.seq, row.First)
 	f.at.seq = f.resume.seq - 1
 	if f.resume.seq > row.First {
@@ -140,17 +158,18 @@ func (f *follower[S]) find(request string) (int64, error) {
 		return 0, err
 	}
 	queued := func(l *journal.Letter) bool { return l.Turn != nil && l.Request == request }
+	ended, over := decide.Ended(t, request)
 	switch receipt := t.Receipt(request); {
 	case request == "" && decide.NextTurn(t, letters, engine.Now()) != nil:
 		return 0, nil
 	case request == "" && t.Status != "", request != "" && receipt == nil && request == t.Run.Request:
 		return t.Run.Begun, nil
-	case receipt != nil && receipt.Run == 0:
-		return 0, f.dropped(t, request)
-	case receipt != nil:
+	case receipt != nil && receipt.Run != 0:
 		return receipt.Seq, nil
 	case t.Inputs[request] != 0:
 		return t.Inputs[request], nil
+	case over:
+		return 0, f.recall(t, request, ended)
 	case slices.ContainsFunc(letters, queued), request == "" && slices.ContainsFunc(letters, func(l *journal.Letter) bool { return l.Turn != nil }):
 		return 0, nil
 	case request == "":
@@ -159,52 +178,93 @@ func (f *follower[S]) find(request string) (int64, error) {
 	return 0, fmt.Errorf("request %q: %w", request, ErrNotFound)
 }
 
-// dropped yields the end of a turn that never ran.
-func (f *follower[S]) dropped(t *journal.Thread, request string) error {
-	ended, _ := decide.Ended(t, request)
+// recall yields the end of a turn that never ran, or whose records cannot be found.
+func (f *follower[S]) recall(t *journal.Thread, request string, ended decide.Ending) error {
 	snap, err := f.g.recall(f.ctx, f.id, request, ended)
 	err = engine.InThread(f.id, err)
-	f.yield(Streamed[S]{Event: Event{Kind: RunStopped, Graph: t.Graph, Thread: f.id, Status: Cancelled, Err: err}, Snapshot: &snap}, err)
+	f.yield(Streamed[S]{Event: Event{Kind: RunStopped, Graph: t.Graph, Thread: f.id, Status: snap.Status, Err: err}, Snapshot: &snap}, err)
 	return errFollowed
 }
 
 // catchUp yields all that has happened, and reports whether nothing more will.
 func (f *follower[S]) catchUp() (bool, error) {
-	var records []checkpoint.Record
-	local := f.g.hub.Feed(f.id)
-	if local == nil || local.Written() > f.at.seq {
-		var err error
-		records, err = f.g.read(f.ctx, f.id, f.at.seq+1, 0)
-		if err != nil {
-			return false, err
-		}
-	}
-	if len(records) > 0 && records[0].Seq != f.at.seq+1 {
-		return false, fmt.Errorf("record %d: %w: it was pruned before it was read", f.at.seq+1, ErrNotFound)
+	records, err := f.read()
+	if err != nil {
+		return false, err
 	}
 	f.dry = f.at.seq < f.resume.seq
-	for i, r := range records {
+	for _, r := range records {
 		if err := f.say(r.Seq); err != nil {
 			return false, err
 		}
-		if err := f.tell(r, i == len(records)-1); err != nil {
+		if err := f.tell(r); err != nil {
 			return false, err
 		}
 	}
 	if !decide.Rests(f.t.Status) {
+		if err := f.release(); err != nil {
+			return false, err
+		}
 		return false, f.say(f.at.seq + 1)
 	}
-	return f.over()
+	letters, over, err := f.over()
+	switch {
+	case err != nil:
+		return false, err
+	case !over:
+		return false, f.release()
+	case !f.stopped: // the state was edited as it rested
+		f.at.events = atRest
+		if err := f.emit(engine.Resting(f.id, f.t)); err != nil {
+			return false, err
+		}
+	}
+	if f.held != nil {
+		f.held.Snapshot.Mail = viewMail(f.id, f.t, letters)
+		f.yield(*f.held, f.held.Err)
+	}
+	return true, nil
+}
+
+// read returns the records that are new.
+func (f *follower[S]) read() ([]checkpoint.Record, error) {
+	if local := f.local(); local != nil && local.Written() == f.at.seq {
+		return nil, nil
+	}
+	row, err := f.g.row(f.ctx, f.id)
+	switch {
+	case err != nil:
+		return nil, err
+	case row.Incarnation != f.incarnation:
+		return nil, fmt.Errorf("%w: it was deleted while it was followed", ErrNotFound)
+	case row.Last == f.at.seq:
+		return nil, nil
+	}
+	records, err := f.g.read(f.ctx, f.id, f.at.seq+1, 0)
+	pruned := f.at.seq >= f.resume.seq && row.First > f.at.seq
+	if pruned || len(records) > 0 && records[0].Seq != f.at.seq+1 {
+		return nil, fmt.Errorf("record %d: %w: it was pruned before it was read", f.at.seq+1, ErrNotFound)
+	}
+	return records, err
+}
+
+// local returns the feed of the driver that is being followed, if that is in this process.
+func (f *follower[S]) local() *feed.Writer {
+	w := f.g.hub.Feed(f.id)
+	if w == nil || w.Drive != f.t.Drives || w.Prefix != f.prefix {
+		return nil
+	}
+	return w
 }
 
 // over reports whether the thread, which rested at the last record read, stays so.
-func (f *follower[S]) over() (bool, error) {
+func (f *follower[S]) over() ([]*journal.Letter, bool, error) {
 	letters, err := f.g.letters(f.ctx, f.id)
 	if err != nil || decide.Stirring(f.t, letters, "", engine.Now()) {
-		return false, err
+		return nil, false, err
 	}
 	row, err := f.g.row(f.ctx, f.id)
-	return err == nil && row.Last == f.at.seq, err
+	return letters, err == nil && row.Last == f.at.seq, err
 }
 
 // say yields the frames that came before a record.
@@ -220,34 +280,38 @@ func (f *follower[S]) say(before int64) error {
 		}
 		frame := f.frames[0]
 		f.frames, f.at.frames = f.frames[1:], frame.N
-		e := engine.Said(f.id, f.t, frame, f.g.decodeEvent(frame))
-		if !f.yield(Streamed[S]{Event: e, Cursor: f.at.String()}, nil) {
-			return errFollowed
+		if frame.After < f.resume.seq { // it came before a turn that steers
+			continue
+		}
+		if err := f.emit(engine.Said(f.id, f.t, frame, f.g.decodeEvent(frame))); err != nil {
+			return err
 		}
 	}
 }
 
 func (f *follower[S]) readFrames() (err error) {
-	source := f.g.feed(f.id, f.t)
-	if local := f.g.hub.Feed(f.id); local != nil && local.Prefix == source.Prefix && local.Drive == source.Drive {
+	if local := f.local(); local != nil {
 		f.frames, f.dry = local.Since(f.at.frames)
 		if f.dry {
 			return nil
 		}
 	}
-	f.frames, err = source.Read(f.ctx, f.at.frames)
+	f.frames, err = f.g.feed(f.id, f.t).Read(f.ctx, f.at.frames)
 	f.dry = len(f.frames) == 0
 	return err
 }
 
-// tell yields the events of a record, which may be the newest.
-func (f *follower[S]) tell(r checkpoint.Record, newest bool) error {
+// tell yields the events of a record.
+func (f *follower[S]) tell(r checkpoint.Record) error {
 	drives := f.t.Drives
 	events, err := engine.Retell(f.id, f.t, r, f.restate)
 	if err != nil {
 		return &Error{Thread: f.id, Checkpoint: r.Seq, Err: err}
 	}
-	f.at.thread, f.at.seq = identity(f.t), r.Seq
+	f.at.seq = r.Seq
+	if r.Seq == f.resume.seq {
+		f.at.thread, f.prefix = identity(f.t), f.g.feed(f.id, f.t).Prefix
+	}
 	var seen int
 	switch {
 	case r.Seq == f.resume.seq && cmp.Or(f.resume.thread, f.at.thread) != f.at.thread:
@@ -261,8 +325,15 @@ func (f *follower[S]) tell(r checkpoint.Record, newest bool) error {
 		seen = max(slices.IndexFunc(events, func(e Event) bool { return e.Kind == RunStarted }), 0)
 	}
 	for i := seen; i < len(events); i++ {
-		f.at.events = i + 1
-		if err := f.emit(events[i], newest && i == len(events)-1); err != nil {
+		switch {
+		case i < len(events)-1:
+			f.at.events = i + 1
+		case events[i].Kind == RunStopped:
+			f.at.events = atRest
+		default:
+			f.at.events = wholeRecord
+		}
+		if err := f.emit(events[i]); err != nil {
 			return err
 		}
 	}
@@ -282,30 +353,46 @@ func (f *follower[S]) restate(e *Event, op journal.Op) (err error) {
 	return err
 }
 
-func (f *follower[S]) emit(e Event, newest bool) error {
-	item := Streamed[S]{Event: e, Cursor: f.at.String()}
-	var runErr error
-	var last bool
-	switch {
-	case e.Kind == Checkpointed && e.Path == "":
-		item.State, _ = e.Data.(*S)
-	case e.Kind == RunStopped:
-		snap, err := f.g.snapshot(f.id, f.t, nil, nil)
-		if err != nil {
-			return err
-		}
-		snap.Status, snap.Failure = e.Status, nil
-		snap.Failure, _ = errors.AsType[*Failure](e.Err)
-		item.Snapshot, item.Err = &snap, snap.err()
-		last = e.Status == Done || e.Status == Cancelled
-		if newest && !last {
-			last, _ = f.over() // after an error, the next round looks again
-		}
-		if last {
-			runErr = item.Err
-		}
+// emit yields an event, or holds it back if it may be the last.
+func (f *follower[S]) emit(e Event) error {
+	if err := f.release(); err != nil {
+		return err
 	}
-	if !f.yield(item, runErr) || last {
+	item := Streamed[S]{Event: e, Cursor: f.at.String()}
+	f.stopped = e.Kind == RunStopped
+	if e.Kind == Checkpointed && e.Path == "" {
+		item.State, _ = e.Data.(*S)
+	}
+	if !f.stopped {
+		return f.send(item)
+	}
+	snap, err := f.g.snapshot(f.id, f.t, nil, nil)
+	if err != nil {
+		return err
+	}
+	snap.Status = e.Status
+	snap.Failure, _ = errors.AsType[*Failure](e.Err)
+	item.Snapshot, item.Err = &snap, snap.err()
+	if e.Status == Done || e.Status == Cancelled {
+		f.yield(item, item.Err)
+		return errFollowed
+	}
+	f.held = &item
+	return nil
+}
+
+// release yields the RunStopped that was held, since the run goes on.
+func (f *follower[S]) release() error {
+	held := f.held
+	if held == nil {
+		return nil
+	}
+	f.held = nil
+	return f.send(*held)
+}
+
+func (f *follower[S]) send(item Streamed[S]) error {
+	if !f.yield(item, nil) {
 		return errFollowed
 	}
 	return nil

@@ -14,16 +14,14 @@ import (
 // the log shows them. Checkpointed is called with each such event as soon as t is at it.
 func Retell(thread string, t *journal.Thread, r checkpoint.Record, checkpointed func(*Event, journal.Op) error) ([]Event, error) {
 	var events []Event
+	first := t.Seq == 0
 	err := t.FoldWith(r, func(op journal.Op, apply func() error) error {
 		told := before(t, op)
 		if err := apply(); err != nil {
 			return err
 		}
 		for _, e := range append(told, after(t, op)...) {
-			e.Graph, e.Thread, e.Run, e.RunID = t.Graph, thread, t.Run.Number, runID(t)
-			if e.Time.IsZero() {
-				e.Time = journal.Time(t.HeadAt)
-			}
+			e = inRun(thread, t, e)
 			if e.Kind == Checkpointed && e.Path == "" {
 				if err := checkpointed(&e, op); err != nil {
 					return err
@@ -33,7 +31,25 @@ func Retell(thread string, t *journal.Thread, r checkpoint.Record, checkpointed 
 		}
 		return nil
 	})
+	if err == nil && first && events == nil && t.Status != "" { // a snapshot, for all that was pruned
+		for _, e := range stopped(t, &journal.Stop{Status: t.Status, Failure: t.Failure}) {
+			events = append(events, inRun(thread, t, e))
+		}
+	}
 	return events, err
+}
+
+// Resting returns a RunStopped that says how a thread stands.
+func Resting(thread string, t *journal.Thread) Event {
+	return inRun(thread, t, Event{Kind: RunStopped, Status: Status(t.Status), Checkpoint: t.Head, Err: failureOf(t.Failure)})
+}
+
+func inRun(thread string, t *journal.Thread, e Event) Event {
+	e.Graph, e.Thread, e.Run, e.RunID = t.Graph, thread, t.Run.Number, runID(t)
+	if e.Time.IsZero() {
+		e.Time = journal.Time(t.HeadAt)
+	}
+	return e
 }
 
 func runID(t *journal.Thread) string { return t.Key("run", strconv.Itoa(t.Run.Number)) }
