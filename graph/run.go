@@ -33,8 +33,12 @@ func (g *Graph[S]) Resume(ctx context.Context, thread string, opts ...RunOption)
 // Drive is what Work does for one thread: it begins the next queued turn, or goes on with a
 // run that can go on by itself, and returns any other as it is.
 // Unlike Resume, it is safe to call blindly
-// from a queue, since it grants no attempts and passes no breakpoint.
+// from a queue, since it grants no attempts and passes no breakpoint. A store lists a due
+// schedule among its due threads, and Drive fires that, and returns a snapshot with no Status.
 func (g *Graph[S]) Drive(ctx context.Context, thread string, opts ...RunOption) (Snapshot[S], error) {
+	if isSchedule(thread) {
+		return g.driveSchedule(ctx, thread)
+	}
 	return g.execute(ctx, thread, methodDrive, opts, (*request[S]).attend).result()
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/belay-go/belay/internal/journal"
 )
 
-// RunOption configures one call of Run, Start, Resume, Drive, Fork, Stream, Enqueue or Signal.
+// RunOption configures one call of Run, Start, Resume, Drive, Fork, Stream, Enqueue, Schedule or Signal.
 // A call
 // refuses, with checkpoint.ErrInvalid, an option that it would have no use for.
 type RunOption func(*runConfig)
@@ -101,14 +101,15 @@ func RepeatEffects() RunOption { return func(c *runConfig) { c.repeat = true } }
 type method string
 
 const (
-	methodRun     method = "Run"
-	methodStart   method = "Start"
-	methodResume  method = "Resume"
-	methodDrive   method = "Drive"
-	methodFork    method = "Fork"
-	methodEnqueue method = "Enqueue"
-	methodSignal  method = "Signal"
-	methodUpdate  method = "Update"
+	methodRun      method = "Run"
+	methodStart    method = "Start"
+	methodResume   method = "Resume"
+	methodDrive    method = "Drive"
+	methodFork     method = "Fork"
+	methodEnqueue  method = "Enqueue"
+	methodSignal   method = "Signal"
+	methodSchedule method = "Schedule"
+	methodUpdate   method = "Update"
 )
 
 // suits refuses the options that m would ignore.
@@ -124,14 +125,15 @@ func (c *runConfig) suits(m method) error {
 	}{
 		{"RequestID", c.request != "", []method{methodRun, methodStart, methodFork, methodEnqueue, methodSignal}},
 		{"AnyInput", c.anyInput, []method{methodRun, methodStart, methodEnqueue}},
-		{"Supersede", c.supersede, []method{methodRun, methodStart, methodEnqueue}},
+		{"Supersede", c.supersede, []method{methodRun, methodStart, methodEnqueue, methodSchedule}},
 		{"Answer", c.answers != nil, []method{methodResume, methodEnqueue}},
 		{"RepeatEffects", c.repeat, []method{methodFork, methodEnqueue}},
-		{"Label", len(c.labels) > owners, []method{methodRun, methodStart, methodResume, methodDrive, methodEnqueue}},
-		{"Label", owners > 0, []method{methodRun, methodStart, methodResume, methodDrive, methodEnqueue, methodSignal}},
-		{"StepLimit or a breakpoint", c.limits.Steps != 0 || c.setBreaks, []method{methodRun, methodStart, methodResume, methodDrive, methodFork, methodEnqueue}},
+		{"Label", len(c.labels) > owners, []method{methodRun, methodStart, methodResume, methodDrive, methodEnqueue, methodSchedule}},
+		{"Label", owners > 0, []method{methodRun, methodStart, methodResume, methodDrive, methodEnqueue, methodSignal, methodSchedule}},
+		{"StepLimit or a breakpoint", c.limits.Steps != 0 || c.setBreaks, []method{methodRun, methodStart, methodResume, methodDrive, methodFork, methodEnqueue, methodSchedule}},
 		{"Watch", c.hooks.Watch != nil, []method{methodRun, methodResume, methodDrive}},
-		{"Steer, NotBefore, Clear or OnTerms", c.steer || !c.notBefore.IsZero() || c.clear != nil || c.onTerms, []method{methodEnqueue}},
+		{"Steer or Clear", c.steer || c.clear != nil, []method{methodEnqueue, methodSchedule}},
+		{"NotBefore or OnTerms", !c.notBefore.IsZero() || c.onTerms, []method{methodEnqueue}},
 	} {
 		if option.given && !slices.Contains(option.methods, m) {
 			return fmt.Errorf("%w: %s does not take %s, which is for %s", checkpoint.ErrInvalid, m, option.name, option.methods)

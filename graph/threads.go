@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
@@ -40,6 +42,9 @@ var errNoStore = errors.New("the graph was compiled without a store, and can onl
 func (ts *Threads) check(thread string) error {
 	if ts.store == nil {
 		return errNoStore
+	}
+	if isSchedule(thread) {
+		return fmt.Errorf("%w: ids that start with %q are reserved", checkpoint.ErrInvalid, schedulePrefix)
 	}
 	return checkName("the thread's id", thread)
 }
@@ -139,5 +144,6 @@ func (ts *Threads) List(ctx context.Context, q checkpoint.Query) ([]checkpoint.T
 	if ts.graph != "" {
 		q.Graph = ts.graph
 	}
-	return ts.store.List(ctx, q)
+	rows, err := ts.store.List(ctx, q)
+	return slices.DeleteFunc(rows, func(row checkpoint.Thread) bool { return isSchedule(row.ID) }), err
 }

@@ -107,6 +107,10 @@ func (ts *Threads) adopt(ctx context.Context, job *dispatch.Job) *claim {
 
 // work drives a thread that a worker has claimed, and reports what no driver has.
 func (g *Graph[S]) work(ctx context.Context, job *dispatch.Job) {
+	if isSchedule(job.ID) {
+		g.workSchedule(ctx, job)
+		return
+	}
 	job.Slot.Reclaim(ctx)
 	r := &request[S]{ctx: ctx, g: g, id: job.ID, claim: g.adopt(ctx, job), cfg: &runConfig{dispatched: true}}
 	r.cfg.hooks = engine.Hooks{Drain: job.Drain, Slot: job.Slot}

@@ -21,6 +21,8 @@ type Letter struct {
 	Cancel   *int64   `cbor:"7,keyasint,omitempty"` // a record of the run to end
 	Withdraw *string  `cbor:"8,keyasint,omitempty"` // the Request of another letter
 
+	Schedule *Schedule `cbor:"20,keyasint,omitempty"` // only in a mailbox of its own
+
 	// From its envelope.
 	ID     string `cbor:"-"`
 	Seq    int64  `cbor:"-"`
@@ -64,6 +66,16 @@ type Turn struct {
 	Proceed   bool    `cbor:"13,keyasint,omitempty"`
 	Replies   []Reply `cbor:"14,keyasint,omitempty"`
 	IdleAt    *int    `cbor:"15,keyasint,omitempty"` // the thread's Drives when it was seen to be idle
+}
+
+// Schedule is a turn to enqueue again and again, as in graph.ScheduleStatus.
+type Schedule struct {
+	Cron    string `cbor:"1,keyasint"`
+	Zone    string `cbor:"2,keyasint,omitempty"`
+	Thread  string `cbor:"3,keyasint,omitempty"`
+	Turn    Turn   `cbor:"4,keyasint"`
+	JSON    []byte `cbor:"5,keyasint,omitempty"` // the turn's input, from someone without the state's type
+	Problem string `cbor:"6,keyasint,omitempty"`
 }
 
 // Signal is something that a node can await.

@@ -45,7 +45,7 @@ func TestImportsFollowTheLayers(t *testing.T) {
 	may := map[string][]string{
 		"examples": programs, "cmd": programs,
 		"server": front, "temporal": core, "observe": front, "node": append([]string{"internal/state"}, core...),
-		"graph":              append([]string{"internal/dispatch", "internal/engine"}, belowEngine...),
+		"graph":              append([]string{"internal/dispatch", "internal/engine", "internal/timetable"}, belowEngine...),
 		"internal/feed":      {"checkpoint"},
 		"internal/itemkey":   {"internal/journal"},
 		"internal/dispatch":  {"internal/feed", "checkpoint", "resilience", "internal/session"},

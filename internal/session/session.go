@@ -143,6 +143,11 @@ func (s *Session) Commit(ops ...journal.Op) error {
 	return s.Flush()
 }
 
+// Amend stores a write that has no records, in a session that has not been opened.
+func (s *Session) Amend(ctx context.Context, w checkpoint.Write) error {
+	return Retry().Do(ctx, func(ctx context.Context) error { return s.store.Append(ctx, s.lease, w) })
+}
+
 // Delete removes the thread, and the lease with it.
 func (s *Session) Delete(ctx context.Context) error {
 	if err := s.store.Delete(ctx, s.lease); err != nil {
