@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/internal/engine"
+	"github.com/belay-go/belay/internal/itemkey"
 )
 
 // Cache is a Memo whose result is also shared, for ttl, with the graph's other
@@ -30,6 +31,9 @@ func Cache[K, T any](ctx context.Context, id string, key K, ttl time.Duration, f
 		here := Here(ctx)
 		sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %s %x", here.Graph, here.Labels[OwnerLabel], id, names[0], codec.Shape()))
 		where := fmt.Sprintf("cache/%x", sum)
+		if owner := here.Labels[OwnerLabel]; owner != "" {
+			where = itemkey.Owner(owner) + where
+		}
 		if item, err := here.Items.Get(ctx, where); err == nil {
 			if value, err := codec.Decode(item.Value); err == nil {
 				return *value, nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strconv"
 
+	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/engine"
 	"github.com/belay-go/belay/internal/journal"
@@ -19,8 +20,7 @@ func (ts *Threads) Cancel(ctx context.Context, thread string) error {
 	if err != nil {
 		return engine.InThread(thread, err)
 	}
-	// The request names the newest record, so that it cannot hit a later run.
-	l := &journal.Letter{ID: "cancel/" + strconv.FormatInt(row.Last, 10), Cancel: &row.Last}
+	l := cancellation(row)
 	err = ts.change(ctx, thread, func(c *claim) ([]journal.Op, error) {
 		if !decide.Deliver(c.thread, l, nil, false, engine.Now()).Cancel {
 			return nil, nil
@@ -31,4 +31,9 @@ func (ts *Threads) Cancel(ctx context.Context, thread string) error {
 		err = ts.deliver(ctx, thread, l)
 	}
 	return engine.InThread(thread, err)
+}
+
+// cancellation names the thread's newest record, so that it cannot hit a later run.
+func cancellation(row checkpoint.Thread) *journal.Letter {
+	return &journal.Letter{ID: "cancel/" + strconv.FormatInt(row.Last, 10), Cancel: &row.Last}
 }

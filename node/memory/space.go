@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/graph"
+	"github.com/belay-go/belay/internal/itemkey"
 )
 
 // Limits. Passing one is an [ErrInvalid].
@@ -30,8 +31,8 @@ var (
 // and the item's key. Labels are never empty, and end and past sort below anything
 // in them, so a namespace is one range of keys: its own items, then its children.
 const (
-	root = "memory/"
-	end  = "\x01"
+	root = itemkey.MemoryRoot
+	end  = itemkey.MemoryEnd
 	past = "\x02"
 )
 
