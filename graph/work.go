@@ -10,6 +10,7 @@ import (
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/internal/dispatch"
 	"github.com/belay-go/belay/internal/engine"
+	"github.com/belay-go/belay/internal/journal"
 	"github.com/belay-go/belay/internal/session"
 )
 
@@ -27,13 +28,43 @@ func PerOwner(n int) WorkOption { return func(w *dispatch.Worker) { w.PerOwner =
 // before their own contexts end. The default is 5 s.
 func Drain(d time.Duration) WorkOption { return func(w *dispatch.Worker) { w.Drain = d } }
 
-// Workable is any compiled Graph.
+// Workable is any compiled Graph. Its methods are what a dispatcher other than Work needs.
 type Workable interface {
+	Name() string
+	Store() checkpoint.Store
+	Attend(ctx context.Context, thread string, opts ...RunOption) error
+
 	threads() *Threads
 	work(context.Context, *dispatch.Job)
 }
 
 func (g *Graph[S]) threads() *Threads { return g.Threads }
+
+// Attend is Drive for a dispatcher, which has no use for the result. It returns an error only
+// if what the thread was due for is still to be done, so a run that fails is no error here.
+func (g *Graph[S]) Attend(ctx context.Context, thread string, opts ...RunOption) error {
+	var undone bool
+	r := &request[S]{ctx: ctx, g: g, id: thread}
+	defer r.close()
+	r.run(func() error {
+		if err := r.lease(methodDrive, opts); err != nil {
+			undone = true
+			return err
+		}
+		return r.attend()
+	})
+	interrupted := r.driver != nil && (r.Lost() != nil || r.thread.Status == journal.Running)
+	if undone || interrupted || r.stuck() {
+		return engine.InThread(thread, r.err)
+	}
+	return nil
+}
+
+// stuck reports whether the request could not begin what its thread is due for.
+func (r *request[S]) stuck() bool {
+	_, refused := errors.AsType[refusal](r.err)
+	return r.driver == nil && r.err != nil && !refused && (r.thread == nil || r.stale || r.due())
+}
 
 // Work is the function Work for this graph alone.
 func (g *Graph[S]) Work(ctx context.Context, opts ...WorkOption) error {
@@ -129,7 +160,7 @@ func (g *Graph[S]) work(ctx context.Context, job *dispatch.Job) {
 
 	err := engine.InThread(job.ID, r.err)
 	_, refused := errors.AsType[refusal](err)
-	stuck := r.driver == nil && err != nil && !refused && (r.thread == nil || r.stale || r.due())
+	stuck := r.stuck()
 	if stuck {
 		r.Snooze(job.Setback(), job.Inbox)
 	}
