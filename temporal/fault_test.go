@@ -184,7 +184,7 @@ func (d *drill) measureLag(ctx context.Context) {
 		began := time.Now()
 		time.Sleep(every)
 		_, _ = d.g.Store().Put(ctx, checkpoint.Item{Key: "probe", Version: checkpoint.AnyVersion}, 0)
-		_, _ = d.describe(ctx, d.sweepName())
+		_, _ = d.describe(ctx, d.workflowID("probe"))
 		d.mu.Lock()
 		d.lags = append(d.lags, lag{began, max(0, time.Since(began)-every-normal)})
 		d.mu.Unlock()
@@ -280,12 +280,8 @@ func (d *drill) checkOrphans(fault string, worker int, at time.Time) {
 // repeats what fails.
 func (d *drill) converse(ctx context.Context, order int) error {
 	thread := strconv.Itoa(order)
-	start := d.Start
-	if order%50 == 49 {
-		start = d.g.Start // as if the process died before it told Temporal
-	}
 	for n := 1; ; n++ {
-		_, err := start(ctx, thread, func(c *refundCase) { c.Order = order }, graph.RequestID("first"))
+		_, err := d.Start(ctx, thread, func(c *refundCase) { c.Order = order }, graph.RequestID("first"))
 		if err == nil {
 			break
 		}

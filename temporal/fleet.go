@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -19,8 +20,9 @@ type Config struct {
 	// Queue names the task queue, and begins the ids of the workflows. It must be the
 	// same in all the fleet's processes, and differ from that of any other graph or
 	// store in the namespace. The default is "belay/" and the graph's name.
+	// A Dispatcher puts a slash and each graph's name after it.
 	Queue string
-	// Workers bounds how many threads Work drives at once. The default is 64.
+	// Workers bounds how many threads of a graph Work drives at once. The default is 64.
 	Workers int
 	// Drain is how long running nodes get to finish once Work's context has ended.
 	// The default is 5 s.
@@ -32,72 +34,67 @@ type Config struct {
 // Fleet runs one graph's threads through Temporal. Any process can call its methods,
 // and those that call Work do the driving. It is safe for concurrent use.
 //
-// Start, Answer, Resolve, Requeue and Cancel succeed once the store has the change. If
-// Temporal cannot be told, or the process dies first, a worker finds the run.
+// Its other methods need only the store, where the workers find what is due. So the
+// graph's own Enqueue, Signal and the rest work on a fleet too.
 type Fleet[S any] struct {
-	client client.Client
-	g      *graph.Graph[S]
-	cfg    Config
+	queue
+	g *graph.Graph[S]
 }
 
 // New returns the fleet of g, whose store all the fleet's processes must share.
 // The caller still owns c and the store.
 func New[S any](c client.Client, g *graph.Graph[S], cfg Config) *Fleet[S] {
-	cfg.Queue = fit(escape(cmp.Or(cfg.Queue, "belay/"+g.Name())), maxQueue)
-	cfg.Workers = cmp.Or(cfg.Workers, 64)
-	cfg.Drain = cmp.Or(cfg.Drain, 5*time.Second)
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("queue", cfg.Queue)
-	return &Fleet[S]{client: c, g: g, cfg: cfg}
+	return &Fleet[S]{newQueue(c, cmp.Or(cfg.Queue, defaultQueue+"/"+g.Name()), cfg), g}
 }
+
+// Work drives the runs that Temporal hands to this process, until ctx ends. It then
+// lets each reach its next commit, leaves it for another worker at no cost in
+// attempts, and returns nil. Once it has started, it outlasts outages of Temporal
+// and of the store.
+func (f *Fleet[S]) Work(ctx context.Context) error { return f.serve(ctx, f.g) }
 
 // Start stores a turn's input, as Graph.Start does, and queues the run. It returns
 // graph.ErrBusy while a run of the thread is being driven.
 func (f *Fleet[S]) Start(ctx context.Context, thread string, input func(*S), opts ...graph.RunOption) (snap graph.Snapshot[S], err error) {
-	err = f.change(ctx, thread, func() (bool, error) {
+	err = whileBusy(ctx, func() (bool, error) {
 		snap, err = f.g.Start(ctx, thread, input, opts...)
 		return snap.Status != graph.Running, err // else a worker is only looking at it
 	})
 	return snap, err
 }
 
-// Answer stores the answer to a question, and queues the run. If the thread is
-// being driven, it waits for that to end, or returns graph.ErrBusy if question is empty.
+// Answer stores the answer to a question, and queues the run. If question is empty, it
+// returns graph.ErrBusy while the run is being driven.
 func (f *Fleet[S]) Answer(ctx context.Context, thread, question string, value any) error {
-	return f.change(ctx, thread, func() (bool, error) {
-		err := f.g.Answer(ctx, thread, question, value)
-		if question == "" {
-			return f.unlessDriven(ctx, thread, err)
+	if question == "" && f.g.Store() != nil {
+		row, err := f.g.Store().Thread(ctx, thread)
+		if err == nil && row.Held && graph.Status(row.Status) == graph.Running {
+			return fmt.Errorf("thread %q: %w, so the answer needs its question's id", thread, graph.ErrBusy)
 		}
-		return true, err
-	})
+	}
+	return f.g.Answer(ctx, thread, question, value)
 }
 
 // Resolve settles the effect with this key, which is unknown or in doubt, and queues
-// any run that it blocked. If the thread is being driven, it waits for that to end.
+// any run that it blocked.
 func (f *Fleet[S]) Resolve(ctx context.Context, thread, key string, r graph.Resolution) error {
-	return f.change(ctx, thread, func() (bool, error) { return true, f.g.Resolve(ctx, thread, key, r) })
+	return f.g.Resolve(ctx, thread, key, r)
 }
 
 // Requeue gives a Failed or Blocked run fresh attempts, or passes its breakpoint, and
 // queues it. It does nothing to any other run, and returns graph.ErrBusy for one that
 // is being driven.
 func (f *Fleet[S]) Requeue(ctx context.Context, thread string) error {
-	return f.change(ctx, thread, func() (bool, error) { return f.unlessDriven(ctx, thread, f.g.Requeue(ctx, thread)) })
+	return whileBusy(ctx, func() (bool, error) { return f.unlessDriven(ctx, thread, f.g.Requeue(ctx, thread)) })
 }
 
-// Cancel ends a thread's run for good, as Graph.Cancel does, and its workflow too.
-func (f *Fleet[S]) Cancel(ctx context.Context, thread string) error {
-	return f.change(ctx, thread, func() (bool, error) { return false, f.g.Cancel(ctx, thread) })
-}
+// Cancel ends a thread's run for good, as Graph.Cancel does.
+func (f *Fleet[S]) Cancel(ctx context.Context, thread string) error { return f.g.Cancel(ctx, thread) }
 
-// change writes to a thread and tells its workflow. Write says whether it is worth
-// repeating when the thread is busy.
-func (f *Fleet[S]) change(ctx context.Context, thread string, write func() (patient bool, err error)) error {
+// whileBusy repeats write for as long as its thread is busy and it is patient.
+func whileBusy(ctx context.Context, write func() (patient bool, err error)) error {
 	for n := 1; ; n++ {
 		patient, err := write()
-		if err == nil {
-			break
-		}
 		if !patient || !errors.Is(err, graph.ErrBusy) {
 			return err
 		}
@@ -105,10 +102,6 @@ func (f *Fleet[S]) change(ctx context.Context, thread string, write func() (pati
 			return errors.Join(err, ctx.Err())
 		}
 	}
-	if err := f.wake(ctx, thread); err != nil {
-		f.cfg.Logger.WarnContext(ctx, "cannot tell Temporal of a stored change; a worker will find it", "thread", thread, "error", err)
-	}
-	return nil
 }
 
 // unlessDriven is patient with a write that names no target only while the run
@@ -121,37 +114,53 @@ func (f *Fleet[S]) unlessDriven(ctx context.Context, thread string, written erro
 	return err == nil && graph.Status(row.Status) != graph.Running, written
 }
 
-// Wait returns a thread once its run has ended or needs someone, with the error that
-// Graph.Run would have. It waits through sleeps, and through outages of the store.
+// Wait returns a thread once its run has ended or needs someone, and none of its mail is due,
+// with the error that Graph.Run would have. It waits through sleeps, and through outages of
+// the store. To wait for one enqueued turn, use Graph.Wait.
 func (f *Fleet[S]) Wait(ctx context.Context, thread string) (graph.Snapshot[S], error) {
 	if f.g.Store() == nil {
 		return f.g.State(ctx, thread)
 	}
 	for n := 1; ; n++ {
-		row, err := f.g.Store().Thread(ctx, thread) // far cheaper than its state
-		if lasting(err) || err == nil && (row.Graph != f.g.Name() || stopped(graph.Status(row.Status), row.Wake)) {
-			var snap graph.Snapshot[S]
-			switch snap, err = f.g.State(ctx, thread); {
-			case lasting(err), err == nil && snap.Status == graph.Waiting && stopped(snap.Status, snap.Wake):
-				return snap, err
-			case err == nil && stopped(snap.Status, snap.Wake):
-				_, err = snap.Result()
-				return snap, err
-			}
+		snap, ready, err := f.outcome(ctx, thread)
+		if ready {
+			return snap, err
 		}
 		if !pause(ctx, n) {
-			return graph.Snapshot[S]{Thread: thread, Status: graph.Status(row.Status)}, errors.Join(ctx.Err(), err)
+			return graph.Snapshot[S]{Thread: thread, Status: snap.Status}, errors.Join(ctx.Err(), err)
 		}
 	}
 }
 
-// due reports whether a worker would drive a run now.
-func due(status graph.Status, wake time.Time) bool {
-	return status == graph.Running || !wake.IsZero() && !wake.After(time.Now())
+// outcome reports whether Wait is over. The mail is read first, so that what is applied
+// meanwhile shows in the row, and both are far cheaper than the state.
+func (f *Fleet[S]) outcome(ctx context.Context, thread string) (snap graph.Snapshot[S], ready bool, err error) {
+	mail, err := f.g.Store().Mail(ctx, checkpoint.MailQuery{Threads: []string{thread}, Due: true, Limit: 1})
+	if err != nil && !lasting(err) {
+		return snap, false, err
+	}
+	row, err := f.g.Store().Thread(ctx, thread)
+	snap.Status = graph.Status(row.Status)
+	foreign := err == nil && row.Last > 0 && row.Graph != f.g.Name()
+	moving := len(mail) > 0 || !lasting(err) && (err != nil || !stopped(snap.Status, row.Wake))
+	if moving && !foreign {
+		return snap, false, err
+	}
+	snap, err = f.g.State(ctx, thread)
+	switch {
+	case err != nil:
+		return snap, lasting(err), err
+	case !stopped(snap.Status, snap.Wake):
+		return snap, false, nil
+	case snap.Status != graph.Waiting:
+		_, err = snap.Result()
+	}
+	return snap, true, err
 }
 
+// stopped reports whether a run has ended, or needs someone and its deadline is yet to come.
 func stopped(status graph.Status, wake time.Time) bool {
-	return status != graph.Sleeping && !due(status, wake)
+	return status != graph.Running && status != graph.Sleeping && (wake.IsZero() || wake.After(time.Now()))
 }
 
 // lasting reports whether err is one that waiting for the store will not cure.

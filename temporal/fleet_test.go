@@ -40,7 +40,11 @@ func TestFleet(t *testing.T) {
 		"RepeatedAnswerMissesTheNextQuestion":   repeatedAnswerMissesTheNextQuestion,
 		"ExpiresAQuestion":                      expiresAQuestion,
 		"CancelsRunningAndSleepingRuns":         cancelsRunningAndSleepingRuns,
-		"FindsRunsThatTemporalWasNotToldOf":     findsRunsThatTemporalWasNotToldOf,
+		"HandsOutMail":                          handsOutMail,
+		"PassesTheOwnerAsFairnessKey":           passesTheOwnerAsFairnessKey,
+		"ReachesThreadsBehindMisfits":           reachesThreadsBehindMisfits,
+		"TakesOverAnEarlierVersionsWorkflows":   takesOverAnEarlierVersionsWorkflows,
+		"DispatchesSeveralGraphs":               dispatchesSeveralGraphs,
 		"ShutdownCostsNoAttempt":                shutdownCostsNoAttempt,
 		"ShutdownLetsANodeCommit":               shutdownLetsANodeCommit,
 		"PutsAnOrphanBeforeTheBacklog":          putsAnOrphanBeforeTheBacklog,
@@ -52,11 +56,17 @@ func TestFleet(t *testing.T) {
 			test(t, dial(t, addr))
 		})
 	}
+	t.Run("IsBilledNothingWhileIdle", func(t *testing.T) {
+		t.Parallel()
+		isBilledNothingWhileIdle(t, addr)
+	})
 	t.Run("RefusesWhatCannotWork", func(t *testing.T) {
 		r := newRig(t, dial(t, addr), count)
 		require.ErrorIs(t, New(r.client, r.g, Config{Workers: -1}).Work(r.ctx), checkpoint.ErrInvalid)
 		require.ErrorContains(t, New(r.client, chain(t, nil, count), Config{}).Work(r.ctx), "without a store")
 		require.ErrorContains(t, New(r.client, r.g, Config{Queue: "/_sys/x"}).Work(r.ctx), "reserved prefix")
+		require.ErrorIs(t, NewDispatcher(r.client, Config{}).Work(r.ctx, nil), checkpoint.ErrInvalid)
+		require.ErrorContains(t, NewDispatcher(r.client, Config{}).Work(r.ctx, []graph.Workable{r.g, r.g}), "two graphs")
 		_, err := r.Wait(r.ctx, "absent")
 		require.ErrorIs(t, err, graph.ErrNotFound)
 		_, err = r.Wait(r.ctx, "")
@@ -84,7 +94,7 @@ func acceptsAnyThreadID(t *testing.T, c client.Client) {
 	r := newRig(t, c, count)
 	r.Fleet = New(c, r.g, Config{Queue: strings.Repeat("客服", 99), Logger: quiet})
 	r.work()
-	long, ids := strings.Repeat("退", 170), map[string]bool{r.sweepName(): true}
+	long, ids := strings.Repeat("退", 170), map[string]bool{r.oldSweepID(): true}
 	for _, thread := range []string{"a:b", "a%3Ab", "%sweep", " \n", long + "1", long + "2"} {
 		require.NotContains(t, ids, r.workflowID(thread))
 		ids[r.workflowID(thread)] = true
@@ -108,7 +118,7 @@ func doesNotRetryAFailedRun(t *testing.T, c client.Client) {
 	snap, err := r.Wait(r.ctx, "t")
 	require.ErrorIs(t, err, graph.ErrBusy)
 	require.Equal(t, graph.Failed, snap.Status)
-	require.NoError(t, r.wake(r.ctx, "t"))
+	require.NoError(t, r.wake(r.ctx, "t", ""))
 	r.history("t")
 	require.EqualValues(t, 3, calls.Load())
 }
@@ -116,7 +126,7 @@ func doesNotRetryAFailedRun(t *testing.T, c client.Client) {
 func retriesAFailedRunOnRequest(t *testing.T, c client.Client) {
 	results := make(chan chan error)
 	r := newRig(t, c, count)
-	r.g = chain(t, blindStore{r.g.Store()}, count, func(ctx context.Context, _ *job) error {
+	r.g = chain(t, r.g.Store(), count, func(ctx context.Context, _ *job) error {
 		result := make(chan error)
 		results <- result
 		select {
@@ -174,47 +184,24 @@ func keepsUsersTextOutOfHistory(t *testing.T, c client.Client) {
 }
 
 func keepsHistorySmallOverManyWakeUps(t *testing.T, c client.Client) {
-	wakeUps := make(chan int, 1000)
 	r := newRig(t, c, count)
-	r.g = chain(t, watchedStore{r.g.Store(), wakeUps}, func(ctx context.Context, _ *job) error {
-		return graph.Sleep(ctx, "long", time.Hour)
+	var drives atomic.Int32
+	r.serveWith(func(ctx context.Context, thread string) (rest, error) {
+		if drives.Add(1) > 2*maxDrives {
+			return rest{}, nil
+		}
+		return rest{}, r.wake(ctx, thread, "")
 	})
-	r.work()
-	r.start("t")
-	for range 2 * maxDrives {
-		receive(r, wakeUps)
-		require.NoError(t, r.wake(r.ctx, "t"))
-	}
-	require.NoError(t, r.Cancel(r.ctx, "t"))
+	require.NoError(t, r.wake(r.ctx, "t", ""))
 	events := r.history("t")
 	require.NotEmpty(t, events[0].GetWorkflowExecutionStartedEventAttributes().GetContinuedExecutionRunId())
 	require.Less(t, len(events), 20*maxDrives)
 }
 
-// watchedStore reports each claim that is not Start's.
-type watchedStore struct {
-	checkpoint.Store
-	claims chan<- int
-}
-
-func (s watchedStore) Claim(ctx context.Context, l checkpoint.Lease, ttl time.Duration, create bool) (checkpoint.Thread, error) {
-	if !create {
-		s.claims <- 1
-	}
-	return s.Store.Claim(ctx, l, ttl, create)
-}
-
-// blindStore lists nothing, so that the sweep cannot make up for a lost signal.
-type blindStore struct{ checkpoint.Store }
-
-func (blindStore) List(context.Context, checkpoint.Query) ([]checkpoint.Thread, error) {
-	return nil, nil
-}
-
 func losesNoAnswerThatRacesTheWorkflowsEnd(t *testing.T, c client.Client) {
 	r := newRig(t, c, count)
 	nodes := slices.Repeat([]graph.NodeFunc[job]{ask}, 10)
-	r.g = chain(t, blindStore{r.g.Store()}, nodes...)
+	r.g = chain(t, r.g.Store(), nodes...)
 	r.work()
 	var group errgroup.Group
 	for i := range 5 {
@@ -257,7 +244,7 @@ func repeatedAnswerMissesTheNextQuestion(t *testing.T, c client.Client) {
 
 func expiresAQuestion(t *testing.T, c client.Client) {
 	r := newRig(t, c, count)
-	r.g = chain(t, blindStore{r.g.Store()},
+	r.g = chain(t, r.g.Store(),
 		func(ctx context.Context, _ *job) error { return graph.Sleep(ctx, "nap", 300*time.Millisecond) },
 		func(ctx context.Context, _ *job) error {
 			_, err := graph.Ask[bool](ctx, "q", nil, graph.Expires(300*time.Millisecond))
@@ -265,7 +252,7 @@ func expiresAQuestion(t *testing.T, c client.Client) {
 		})
 	r.work()
 	r.start("t")
-	r.history("t")
+	r.eventually(func() bool { snap, _ := r.g.State(r.ctx, "t"); return snap.Status == graph.Failed })
 	_, err := r.Wait(r.ctx, "t")
 	require.ErrorIs(t, err, graph.ErrExpired)
 }
@@ -296,6 +283,7 @@ func cancelsRunningAndSleepingRuns(t *testing.T, c client.Client) {
 func endsTheWorkflowOfADeletedThread(t *testing.T, c client.Client) {
 	r := newRig(t, c, count)
 	r.start("t")
+	require.NoError(t, r.wake(r.ctx, "t", ""))
 	require.NoError(t, r.g.Delete(r.ctx, "t"))
 	r.work()
 	require.Less(t, len(r.history("t")), 20)
@@ -316,7 +304,8 @@ func TestOutageOfTemporalNeitherInterruptsNorStrandsRuns(t *testing.T) {
 	r.start("before")
 	receive(r, entered)
 	server.Stop()
-	r.start("during") // returns once its signal has timed out, which outlasts a heartbeat
+	r.start("during")
+	require.Error(t, r.wake(r.ctx, "during", "")) // once it has timed out, which outlasts a heartbeat
 	close(proceed)
 	r.await("before", graph.Done)
 	require.Empty(t, entered)

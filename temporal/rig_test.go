@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/history/v1"
+	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/log"
 	"go.temporal.io/sdk/worker"
@@ -71,11 +72,24 @@ func newRig(t *testing.T, c client.Client, nodes ...graph.NodeFunc[job]) rig {
 }
 
 // work runs a worker until stop is called or the test ends.
-func (r rig) work() (stop func()) {
+func (r rig) work() (stop func()) { return r.background(r.Work) }
+
+func (r rig) background(work func(context.Context) error) (stop func()) {
 	ctx, cancel := context.WithCancel(r.ctx)
 	var wg sync.WaitGroup
-	wg.Go(func() { assert.NoError(r.t, r.Work(ctx)) })
+	wg.Go(func() { assert.NoError(r.t, work(ctx)) })
 	stop = func() { cancel(); wg.Wait() }
+	r.t.Cleanup(stop)
+	return stop
+}
+
+// serveWith runs a worker that has the fleet's workflow, and another activity.
+func (r rig) serveWith(drive func(context.Context, string) (rest, error)) (stop func()) {
+	w := worker.New(r.client, r.cfg.Queue, worker.Options{StickyScheduleToStartTimeout: time.Second})
+	w.RegisterWorkflowWithOptions(run, workflow.RegisterOptions{Name: runWorkflow})
+	w.RegisterActivityWithOptions(drive, activity.RegisterOptions{Name: driveActivity})
+	require.NoError(r.t, w.Start())
+	stop = sync.OnceFunc(w.Stop)
 	r.t.Cleanup(stop)
 	return stop
 }

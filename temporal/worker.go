@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -11,7 +12,6 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/graph"
@@ -20,59 +20,54 @@ import (
 
 const heartbeatEvery = silence / 2
 
-// Work drives the runs that Temporal hands to this process, until ctx ends. It then
-// lets each reach its next commit, leaves it for another worker at no cost in
-// attempts, and returns nil. Once it has started, it outlasts outages of Temporal
-// and of the store.
-func (f *Fleet[S]) Work(ctx context.Context) error {
-	if f.cfg.Workers < 0 || f.cfg.Drain < 0 {
+// serve works on g's threads, as Fleet.Work says.
+func (q queue) serve(ctx context.Context, g graph.Workable) error {
+	switch {
+	case q.cfg.Workers < 0 || q.cfg.Drain < 0:
 		return fmt.Errorf("%w: Workers or Drain is negative", checkpoint.ErrInvalid)
+	case strings.HasPrefix(q.cfg.Queue, reservedPrefix):
+		return fmt.Errorf("%w: queue %q has Temporal's reserved prefix", checkpoint.ErrInvalid, q.cfg.Queue)
+	case g.Store() == nil:
+		return fmt.Errorf("%w: graph %q was compiled without a store", checkpoint.ErrInvalid, g.Name())
 	}
-	if _, err := f.g.List(ctx, checkpoint.Query{Due: true, Limit: 1}); f.g.Store() == nil || lasting(err) {
+	if _, err := g.Store().List(ctx, checkpoint.Query{Graph: g.Name(), Due: true, Limit: 1}); lasting(err) {
 		return err
 	}
-	s := &shift[S]{Fleet: f}
+	s := &shift{queue: q, g: g}
 	var leave context.CancelFunc
 	s.leaving, leave = context.WithCancel(ctx)
 	defer leave()
 
-	runs := s.newWorker(f.cfg.Queue, f.cfg.Workers)
-	runs.RegisterWorkflowWithOptions(run, workflow.RegisterOptions{Name: runWorkflow})
-	runs.RegisterActivityWithOptions(s.drive, activity.RegisterOptions{Name: driveActivity})
-	sweeps := s.newWorker(f.sweepName(), 1) // a queue of its own, so that it takes no run's place
-	sweeps.RegisterWorkflowWithOptions(keepSweeping, workflow.RegisterOptions{Name: sweepWorkflow})
-	sweeps.RegisterActivityWithOptions(s.sweep, activity.RegisterOptions{Name: sweepActivity})
-
+	w := s.newWorker()
+	w.RegisterWorkflowWithOptions(run, workflow.RegisterOptions{Name: runWorkflow})
+	w.RegisterActivityWithOptions(s.drive, activity.RegisterOptions{Name: driveActivity})
 	stop := make(chan any)
 	context.AfterFunc(s.leaving, func() { close(stop) })
-	var group errgroup.Group
-	for _, w := range []worker.Worker{runs, sweeps} {
-		group.Go(func() error {
-			defer leave()
-			return w.Run(stop)
-		})
-	}
-	err := s.ensureSweep()
+	var background sync.WaitGroup
+	background.Go(func() { newSweeper(q, g).run(s.leaving) })
+	background.Go(func() { q.endOldSweep(s.leaving) })
+	err := w.Run(stop)
 	leave()
-	err = errors.Join(err, group.Wait())
+	background.Wait()
 	s.driving.Lock() // a Send in flight may outlast Temporal's worker
 	defer s.driving.Unlock()
 	if err != nil {
-		return fmt.Errorf("the Temporal worker of queue %q: %w", f.cfg.Queue, err)
+		return fmt.Errorf("the Temporal worker of queue %q: %w", q.cfg.Queue, err)
 	}
 	return nil
 }
 
-// A shift is one call of Work.
-type shift[S any] struct {
-	*Fleet[S]
+// A shift is one call of Work, for one graph.
+type shift struct {
+	queue
+	g       graph.Workable
 	leaving context.Context
 	driving sync.RWMutex // read-locked by each drive
 }
 
-func (s *shift[S]) newWorker(queue string, activities int) worker.Worker {
-	return worker.New(s.client, queue, worker.Options{
-		MaxConcurrentActivityExecutionSize: activities,
+func (s *shift) newWorker() worker.Worker {
+	return worker.New(s.client, s.cfg.Queue, worker.Options{
+		MaxConcurrentActivityExecutionSize: s.cfg.Workers,
 		MaxConcurrentActivityTaskPollers:   1, // see silence
 		MaxHeartbeatThrottleInterval:       heartbeatEvery,
 		StickyScheduleToStartTimeout:       time.Second,
@@ -84,7 +79,7 @@ func (s *shift[S]) newWorker(queue string, activities int) worker.Worker {
 
 // attend heartbeats for an activity until end is called. The context that it returns
 // ends when Temporal gives the activity up, or the worker is leaving.
-func (s *shift[S]) attend(task context.Context) (ctx context.Context, end func()) {
+func (s *shift) attend(task context.Context) (ctx context.Context, end func()) {
 	ctx, cancel := context.WithCancel(task)
 	unhook := context.AfterFunc(s.leaving, cancel)
 	done := make(chan struct{})
@@ -105,22 +100,17 @@ func (s *shift[S]) attend(task context.Context) (ctx context.Context, end func()
 
 // drive is the activity that takes a run as far as it can go. How the run ended is
 // in the store, so even a failed run is a success here.
-func (s *shift[S]) drive(task context.Context, thread string) (rest, error) {
+func (s *shift) drive(task context.Context, thread string) (rest, error) {
 	ctx, end := s.attend(task)
 	defer end()
 	s.driving.RLock()
 	defer s.driving.RUnlock()
 	for n := 1; ctx.Err() == nil && s.leaving.Err() == nil; n++ {
-		snap, err := s.driveOnce(task, thread)
+		err := s.driveOnce(task, thread)
 		switch {
-		case snap.Status != "" && !due(snap.Status, snap.Wake):
-			if snap.Wake.IsZero() {
-				return rest{}, nil
-			}
-			return rest{For: max(time.Until(snap.Wake), time.Millisecond)}, nil
-		case snap.Status == "" && errors.Is(err, graph.ErrNotFound): // it was deleted
+		case err == nil, s.foreign(ctx, thread):
 			return rest{}, nil
-		case err != nil && !errors.Is(err, graph.ErrBusy) && s.leaving.Err() == nil:
+		case !errors.Is(err, graph.ErrBusy) && s.leaving.Err() == nil:
 			return rest{}, s.setback(task, thread, err)
 		}
 		for pause(ctx, n) && s.held(ctx, thread) { // by a live driver, or a dead one's lease
@@ -132,7 +122,7 @@ func (s *shift[S]) drive(task context.Context, thread string) (rest, error) {
 
 // driveOnce ignores the end of the activity's context: the lease says who drives, so
 // a late heartbeat or an outage of Temporal is no reason to interrupt a node.
-func (s *shift[S]) driveOnce(task context.Context, thread string) (graph.Snapshot[S], error) {
+func (s *shift) driveOnce(task context.Context, thread string) error {
 	ctx, stop := context.WithCancel(context.WithoutCancel(task))
 	defer stop()
 	defer context.AfterFunc(s.leaving, func() {
@@ -142,21 +132,28 @@ func (s *shift[S]) driveOnce(task context.Context, thread string) (graph.Snapsho
 		case <-ctx.Done():
 		}
 	})()
-	return s.g.Drive(ctx, thread, graph.Watch(func(e graph.Event) {
+	return s.g.Attend(ctx, thread, graph.Watch(func(e graph.Event) {
 		if e.Kind == graph.Checkpointed && e.Path == "" && len(e.Next) > 0 && s.leaving.Err() != nil {
 			stop()
 		}
 	}))
 }
 
-func (s *shift[S]) held(ctx context.Context, thread string) bool {
+// foreign reports whether a thread is another graph's. Mail that came before the thread
+// began was for any.
+func (s *shift) foreign(ctx context.Context, thread string) bool {
+	row, err := s.g.Store().Thread(ctx, thread)
+	return err == nil && row.Last > 0 && row.Graph != s.g.Name()
+}
+
+func (s *shift) held(ctx context.Context, thread string) bool {
 	row, err := s.g.Store().Thread(ctx, thread)
 	return err == nil && row.Held
 }
 
 // setback logs why a thread could not be driven, and returns an error for Temporal
 // that leaves out err's text, which may quote the state.
-func (s *shift[S]) setback(task context.Context, thread string, err error) error {
+func (s *shift) setback(task context.Context, thread string, err error) error {
 	s.cfg.Logger.WarnContext(task, "cannot drive the thread; it will be tried again", "thread", thread, "error", err)
 	backoff, kind := resilience.Retry{Base: 250 * time.Millisecond, Max: 2 * time.Second}, "StoreUnavailable"
 	if lasting(err) { // until newer code is deployed, or someone repairs it

@@ -1,14 +1,8 @@
 package temporal
 
 import (
-	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"net/url"
-	"strings"
 	"time"
 
-	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 )
@@ -18,8 +12,6 @@ import (
 const (
 	runWorkflow   = "belay.run"
 	driveActivity = "belay.drive"
-	sweepWorkflow = "belay.sweep"
-	sweepActivity = "belay.sweep"
 	wakeSignal    = "wake"
 )
 
@@ -29,20 +21,15 @@ const (
 	// It must be, since a frozen worker can cost it four times over: for the run that
 	// it holds, and for the tasks that its three open polls swallow.
 	silence = 2 * time.Second
-	// callTimeout bounds each request to Temporal.
-	callTimeout = 5 * time.Second
 	// maxDrives is how often a workflow drives its run before it continues as new.
 	maxDrives = 20
 	urgent    = 1 // Temporal's highest priority
-
-	maxQueue = 100
-	maxID    = 250 // Temporal's SQL schemas hold 255 characters
 )
 
 // rest is what a drive tells its workflow.
 type rest struct {
-	// For is the time until the run can go on by itself, or 0 if it never will. It is
-	// not an instant, so the cluster's clock need not agree with the worker's.
+	// For is how long to wait for the next drive. Drives leave it at 0, since the store says
+	// when a thread is due, but the histories of earlier versions hold it, and must replay.
 	For time.Duration `json:"for,omitempty"`
 }
 
@@ -78,11 +65,6 @@ func run(ctx workflow.Context, thread string) error {
 	return workflow.NewContinueAsNewError(ctx, runWorkflow, thread)
 }
 
-// keepSweeping is the workflow that keeps one of the workers sweeping.
-func keepSweeping(ctx workflow.Context) error {
-	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, heartbeating()), sweepActivity).Get(ctx, nil)
-}
-
 // heartbeating is for an activity that moves to another worker when its own is gone.
 func heartbeating() workflow.ActivityOptions {
 	return workflow.ActivityOptions{
@@ -90,38 +72,4 @@ func heartbeating() workflow.ActivityOptions {
 		HeartbeatTimeout:    silence,
 		RetryPolicy:         &temporal.RetryPolicy{InitialInterval: 100 * time.Millisecond, BackoffCoefficient: 1},
 	}
-}
-
-func startOptions(queue, id string) client.StartWorkflowOptions {
-	return client.StartWorkflowOptions{ID: id, TaskQueue: queue, WorkflowTaskTimeout: silence}
-}
-
-// wake makes sure that a drive of the thread begins after this call.
-func (f *Fleet[S]) wake(ctx context.Context, thread string) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	id := f.workflowID(thread)
-	_, err := f.client.SignalWithStartWorkflow(ctx, id, wakeSignal, nil, startOptions(f.cfg.Queue, id), runWorkflow, thread)
-	return err
-}
-
-// workflowID is the queue and the thread. Escaping leaves no colon in either, so no
-// two pairs give one id.
-func (f *Fleet[S]) workflowID(thread string) string {
-	return fit(f.cfg.Queue+":"+escape(thread), maxID)
-}
-
-// escape makes a name plain ASCII, since Temporal's client puts it in a gRPC header.
-func escape(name string) string { return strings.ReplaceAll(url.QueryEscape(name), "%2F", "/") }
-
-// sweepName names the sweep's queue and its workflow. No thread's id is escaped to it.
-func (f *Fleet[S]) sweepName() string { return f.cfg.Queue + ":%sweep" }
-
-// fit shortens a name to limit bytes, and keeps it distinct.
-func fit(name string, limit int) string {
-	if len(name) <= limit {
-		return name
-	}
-	sum := sha256.Sum256([]byte(name))
-	return name[:limit-32] + hex.EncodeToString(sum[:16])
 }
