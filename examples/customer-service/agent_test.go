@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -49,7 +50,9 @@ type customer struct {
 
 func newCustomer(t *testing.T) *customer {
 	c := &customer{t: t, shop: startShop(t)}
-	g, err := compile(checkpoint.NewMemory(), llmtest.NewModel(script), c.shop.URL, graph.Listen(func(_ context.Context, e graph.Event) {
+	store := checkpoint.NewMemory()
+	t.Cleanup(subscribe(c.shop, store))
+	g, err := compile(store, llmtest.NewModel(script), c.shop.URL, graph.Listen(func(_ context.Context, e graph.Event) {
 		if call, ok := e.Data.(node.ToolCalled); ok {
 			c.calls = append(c.calls, call)
 		}
@@ -63,6 +66,14 @@ func (c *customer) ask(text string) string {
 	c.t.Helper()
 	var err error
 	c.snap, err = c.say(c.t.Context(), text)
+	require.NoError(c.t, err)
+	return c.reply()
+}
+
+func (c *customer) reply() string {
+	c.t.Helper()
+	var err error
+	c.snap, err = c.finish(c.t.Context(), c.snap)
 	require.NoError(c.t, err)
 	return c.snap.State.Last().Text()
 }
@@ -183,7 +194,7 @@ func TestStandInCopesWithWhatPeopleType(t *testing.T) {
 		"I don't like it, so refund order 7":           "refunded $39.99 for order 7.",
 		"refund order 7 it doesn't work":               "refunded $39.99 for order 7.",
 		"refund 20 dollars of order 7":                 "refunded $20.00 for order 7.",
-		"refund order 7 and email me the receipt":      "for order 7. I have emailed",
+		"refund order 7 and email me the receipt":      "for order 7. The bank has settled it. I have emailed",
 		"I want my money back|#7":                      "refunded $39.99 for order 7.",
 		"where's order 7|ok refund it":                 "refunded $39.99 for order 7.",
 		"refund orders 1 and 2|2":                      "refunded $79.00 for order 2.",
@@ -262,7 +273,7 @@ func TestSurvivesACrashAtEveryCommit(t *testing.T) {
 		graphtest.Crashes(t, func() graphtest.Case[Case] {
 			s := startShop(t)
 			return graphtest.Case[Case]{
-				Builder: support(llmtest.NewModel(script), shop.Client{URL: s.URL}),
+				Builder: support(llmtest.NewModel(script), desk{shop.Client{URL: s.URL}, 20 * time.Millisecond}),
 				Input:   func(c *Case) { c.Messages = append(c.Messages, llm.User(said)) },
 				Answer:  func(graph.Question) any { return node.Decision{Approve: true} },
 				Check: func(snap graph.Snapshot[Case]) error {

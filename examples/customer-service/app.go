@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
@@ -18,7 +19,7 @@ import (
 const lease = 5 * time.Second
 
 func compile(store checkpoint.Store, model llm.Model, shopURL string, opts ...graph.CompileOption) (*graph.Graph[Case], error) {
-	return support(model, shop.Client{URL: shopURL}).Compile(store, append(opts, graph.Lease(lease))...)
+	return support(model, desk{shop.Client{URL: shopURL}, bankTimeout}).Compile(store, append(opts, graph.Lease(lease))...)
 }
 
 // conversation drives one thread, and shows it in a terminal.
@@ -35,6 +36,40 @@ func (c conversation) say(ctx context.Context, text string) (graph.Snapshot[Case
 			s.Messages = append(s.Messages, llm.User(text))
 		}, graph.Supersede(), graph.Watch(c.term.event))
 	})
+}
+
+// postscript marks a message that was written before the last one was answered.
+const postscript = "P.S. "
+
+// add gives the turn in hand another message, which the model reads before it next replies.
+// It works from any process, whoever is driving the thread.
+func (c conversation) add(ctx context.Context, text string) error {
+	_, err := c.graph.Enqueue(ctx, c.thread, func(s *Case) {
+		s.Messages = append(s.Messages, llm.User(postscript+text))
+	}, graph.Steer())
+	return err
+}
+
+// finish drives the thread while it awaits a webhook, or has an addition that came too late
+// to join its turn. A server leaves this to Work.
+func (c conversation) finish(ctx context.Context, snap graph.Snapshot[Case]) (graph.Snapshot[Case], error) {
+	for {
+		mail, err := c.graph.Mail(ctx, c.thread)
+		if err != nil {
+			return snap, err
+		}
+		added := slices.ContainsFunc(mail, func(m graph.Mail) bool { return m.Kind == graph.MailSteer })
+		if len(snap.Awaiting) == 0 && (snap.Status != graph.Done || !added) {
+			return snap, nil
+		}
+		time.Sleep(50 * time.Millisecond)
+		snap, err = c.drive(ctx, func(ctx context.Context) (graph.Snapshot[Case], error) {
+			return c.graph.Drive(ctx, c.thread, graph.Watch(c.term.event))
+		})
+		if err != nil {
+			return snap, err
+		}
+	}
 }
 
 // resume goes on from the last commit.

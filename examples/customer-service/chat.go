@@ -14,7 +14,8 @@ import (
 
 const chatHelp = `Try: where is order A1002? · refund order 7 · refund order 8 · email the receipt for order 3 · 128 × 32
 /fault refund=lose   make the shop's next requests fail     /shop   the shop's records
-/resolve yes|no      say whether an unknown write landed    /retry  go on with a stuck turn    /quit`
+/resolve yes|no      say whether an unknown write landed    /retry  go on with a stuck turn    /quit
+Type while the agent works to add to your request. /fault webhook=late gives you time during a refund.`
 
 // chat is a conversation in the terminal, where one person plays the customer and
 // the supervisor.
@@ -23,28 +24,27 @@ type chat struct {
 	shop *shop.Shop
 	echo bool // the input is piped, so the terminal does not show it
 	snap graph.Snapshot[Case]
+
+	additions chan string // lines that are typed while the agent works
 }
 
 func (c *chat) run(ctx context.Context, in io.Reader) (err error) {
 	c.help()
+	scanner, lines := bufio.NewScanner(in), make(chan string)
+	scanner.Buffer(nil, 1<<20)
+	c.additions = make(chan string)
+	go c.read(scanner, lines) // reading cannot be interrupted, so it happens aside
+
 	if c.snap, err = c.graph.State(ctx, c.thread); err == nil {
 		c.term.line("Going on with thread %q, which has %d messages.", c.thread, len(c.snap.State.Messages))
 		if c.snap.Status != graph.Cancelled {
-			err = c.after(c.resume(ctx))
+			err = c.attend(ctx, "/retry")
 		}
 	}
 	if err != nil && !errors.Is(err, graph.ErrNotFound) {
 		return err
 	}
 
-	scanner, lines := bufio.NewScanner(in), make(chan string)
-	scanner.Buffer(nil, 1<<20)
-	go func() { // reading cannot be interrupted, so it happens aside
-		defer close(lines)
-		for scanner.Scan() {
-			lines <- strings.TrimSpace(strings.TrimPrefix(scanner.Text(), "\ufeff"))
-		}
-	}()
 	for {
 		if len(c.snap.Questions) > 0 {
 			c.term.write("supervisor, approve? (y/n)> ")
@@ -66,14 +66,66 @@ func (c *chat) run(ctx context.Context, in io.Reader) (err error) {
 			if c.echo {
 				c.term.line("%.300s", line)
 			}
-			if word := strings.TrimPrefix(plain(line), "/"); word == "quit" || word == "exit" {
+			if isQuit(line) {
 				return nil
 			}
-			if err := c.handle(ctx, line); err != nil {
+			if err := c.attend(ctx, line); err != nil {
 				return err
 			}
 		}
 	}
+}
+
+// read hands each line to the prompt or, if it is a customer's message, to the turn in hand.
+// Piped lines were all written beforehand, so each waits for its prompt.
+func (c *chat) read(scanner *bufio.Scanner, lines chan<- string) {
+	defer close(lines)
+	for scanner.Scan() {
+		line := strings.TrimSpace(strings.TrimPrefix(scanner.Text(), "\ufeff"))
+		_, isAnswer := yesOrNo(line)
+		if c.echo || line == "" || isAnswer || isQuit(line) || strings.HasPrefix(plain(line), "/") {
+			lines <- line
+			continue
+		}
+		select {
+		case lines <- line:
+		case c.additions <- line:
+		}
+	}
+}
+
+// attend handles a line, and steers the turn with whatever is typed meanwhile.
+func (c *chat) attend(ctx context.Context, line string) error {
+	done := make(chan error, 1)
+	go func() {
+		err := c.handle(ctx, line)
+		if err == nil {
+			err = c.catchUp(ctx)
+		}
+		done <- err
+	}()
+	for {
+		select {
+		case text := <-c.additions:
+			if err := c.add(ctx, text); err != nil {
+				return errors.Join(err, <-done)
+			}
+		case err := <-done:
+			if err != nil {
+				return err
+			}
+			return c.catchUp(ctx) // with an addition that crossed the turn's end
+		}
+	}
+}
+
+func (c *chat) catchUp(ctx context.Context) error {
+	snap, err := c.finish(ctx, c.snap)
+	if err == nil && snap.Checkpoint == c.snap.Checkpoint {
+		c.snap = snap
+		return nil
+	}
+	return c.after(snap, err)
 }
 
 func (c *chat) handle(ctx context.Context, line string) error {
@@ -160,6 +212,11 @@ func (c *chat) help() {
 	for line := range strings.SplitSeq(chatHelp, "\n") {
 		c.term.line("%s", line)
 	}
+}
+
+func isQuit(line string) bool {
+	word := strings.TrimPrefix(plain(line), "/")
+	return word == "quit" || word == "exit"
 }
 
 func yesOrNo(text string) (yes, ok bool) {

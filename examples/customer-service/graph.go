@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/belay-go/belay/examples/customer-service/shop"
 	"github.com/belay-go/belay/graph"
@@ -19,7 +20,7 @@ type Case struct {
 	Facts           Facts `json:"facts,omitzero"`
 }
 
-// Facts is what was looked up about the order that the newest message names.
+// Facts is what was looked up about the order that the turn's first message names.
 type Facts struct {
 	OrderID  string        `json:"order_id,omitempty"`
 	Order    shop.Order    `json:"order,omitzero"`
@@ -31,7 +32,10 @@ Use the tools for facts and sums, and never guess. Refund only when the customer
 If a tool is unavailable, apologise. Open a ticket for what you cannot settle yourself.`
 
 // desk holds what the nodes and tools need.
-type desk struct{ shop shop.Client }
+type desk struct {
+	shop        shop.Client
+	bankTimeout time.Duration
+}
 
 // support declares the graph:
 //
@@ -39,16 +43,14 @@ type desk struct{ shop shop.Client }
 //	understand ─────┼─ shipment ─┼─▶ model ⇄ tools
 //	     │          └────────────┘     │       │ an outcome is unknown
 //	     └─▶ handoff                  End      └─▶ handoff
-func support(model llm.Model, client shop.Client) *graph.Builder[Case] {
-	d := desk{client}
-
+func support(model llm.Model, d desk) *graph.Builder[Case] {
 	// Agent adds the model and tools nodes, and the loop between them.
 	b := node.Agent[Case]("support", node.AgentConfig{
 		Model:       model,
 		System:      prompt,
 		Tools:       d.tools(),
 		InputGuards: []node.Guard{node.NotEmpty(), node.MaxLength(2000)},
-		Middleware:  []node.Middleware{{Model: showFacts}},
+		Middleware:  []node.Middleware{{Model: showFacts, Tool: d.awaitBank}},
 		Before:      "understand",
 		Handoff:     "handoff", // when the model is down, or a write's outcome is unknown
 	})
@@ -98,7 +100,7 @@ func (d desk) shipment(ctx context.Context, c *Case) (err error) {
 	return err
 }
 
-const factsHeading = "\nWhen the customer's last message arrived, the shop's records said: "
+const factsHeading = "\nWhen this turn began, the shop's records said: "
 
 // showFacts adds what was looked up to the system prompt of each request.
 func showFacts(ctx context.Context, req llm.Request, next node.ModelFunc) (llm.Response, error) {

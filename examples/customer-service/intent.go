@@ -50,7 +50,7 @@ func intentOf(text string) intent {
 		return refund
 	case asks(text, emailWord):
 		return email
-	case complaint.MatchString(text):
+	case complaint.MatchString(text) || wantsPerson(text):
 		return complain
 	case hasOrder:
 		return track

@@ -87,6 +87,7 @@ func run(ctx context.Context, o options, screen *terminal) error {
 		return err
 	}
 	defer func() { _ = s.Close() }()
+	defer subscribe(s, store)()
 	for route, faults := range o.faults {
 		s.Fail(route, faults...)
 	}

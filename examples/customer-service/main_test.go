@@ -88,7 +88,8 @@ func TestTourShowsEachFailureAndLeavesNoFiles(t *testing.T) {
 	out := p.run("")
 	for _, want := range []string{
 		"scripted stand-in", `attempt 1 of 3 failed \(HTTP 503`, "not sent again", "kill -9", "resumes the thread",
-		"waiting for a supervisor", "a colleague will check", `refunds +3 +3 +3 +ok`, `emails +1 +1 +1 +ok`,
+		"waiting for a supervisor", "a colleague will check", `refunds +4 +4 +4 +ok`, `emails +2 +2 +2 +ok`,
+		"for order 5. The bank has settled it. I have emailed the receipt",
 	} {
 		assert.Regexp(t, want, out)
 	}
@@ -97,7 +98,7 @@ func TestTourShowsEachFailureAndLeavesNoFiles(t *testing.T) {
 
 func TestTourRunsOnPostgreSQL(t *testing.T) {
 	out := newProgram(t).run("", "-store", testserver.Postgres(t).URL)
-	assert.Regexp(t, `refunds +3 +3 +3 +ok`, out)
+	assert.Regexp(t, `refunds +4 +4 +4 +ok`, out)
 }
 
 func TestInterruptedTourLeavesNoFiles(t *testing.T) {

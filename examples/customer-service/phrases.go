@@ -33,6 +33,8 @@ var (
 	orderStatus     = phrase{"Order %s (%s, %v) is %s. Its tracking number is %s.", "订单 %s（%s，%v）%s，运单号是 %s。"}
 	refundSoFar     = phrase{"%v of it has been refunded.", "已退款 %v。"}
 	refunded        = phrase{"I have refunded %v for order %s.", "已退款 %v（订单 %s）。"}
+	settled         = phrase{"The bank has settled it.", "银行已入账。"}
+	notSettled      = phrase{"The bank has not confirmed it yet.", "银行尚未确认。"}
 	alreadyRefunded = phrase{"Order %s has already been refunded (%v).", "订单 %s 已经退过款了（%v）。"}
 	notApproved     = phrase{"I'm sorry, a supervisor did not approve that refund.", "抱歉，主管没有批准这笔退款。"}
 	emailed         = phrase{"I have emailed the receipt to the address on order %s.", "收据已发送到订单 %s 的邮箱。"}

@@ -43,59 +43,82 @@ func (m standIn) Generate(ctx context.Context, req llm.Request) (llm.Response, e
 	return resp, cmp.Or(err, context.Cause(ctx))
 }
 
-// turn is what the stand-in reads from a request.
+// turn is one thing that the customer has asked for, and what has been done about it.
 type turn struct {
 	messages []llm.Message
 	said     string
 	facts    Facts
-	results  map[string]string // of this turn's tool calls, by tool
+	results  map[string]string // of its tool calls, by tool
+	failed   *llm.Message
 }
 
 // script matches keywords. It depends on the request alone, so a restart changes nothing.
 func script(req llm.Request) llmtest.Reply {
-	t := turn{messages: req.Messages, results: map[string]string{}}
-	var failed *llm.Message
-	var lastOrder, lastReply string
+	var open []*turn // a message and its postscripts, which are seen to in order
+	var facts Facts
+	var said, lastOrder, lastReply string
+	current := &turn{results: map[string]string{}}
 	for _, m := range req.Messages {
 		switch m.Role {
 		case llm.RoleSystem:
-			_, facts, _ := strings.Cut(m.Text(), factsHeading)
-			t.facts = parse[Facts](facts)
+			_, text, _ := strings.Cut(m.Text(), factsHeading)
+			facts = parse[Facts](text)
 		case llm.RoleUser:
-			t.said, failed = complete(plain(m.Text()), t.said, lastReply, lastOrder), nil
-			clear(t.results)
-			if ids := ordersIn(t.said); len(ids) == 1 {
+			text, added := strings.CutPrefix(m.Text(), postscript)
+			said = complete(plain(text), said, lastReply, lastOrder, added)
+			if ids := ordersIn(said); len(ids) == 1 {
 				lastOrder = ids[0]
 			}
+			if !added {
+				open = nil
+			} else if negation.MatchString(said) { // the customer has thought better of it
+				open = slices.DeleteFunc(open, func(t *turn) bool { return t.unfinished() && t.results["refund"] == "" })
+			}
+			open = append(open, &turn{messages: req.Messages, said: said, facts: facts, results: map[string]string{}})
 		case llm.RoleAssistant:
 			lastReply = m.Text()
+			if len(m.ToolCalls) == 0 {
+				open = nil
+			} else if i := slices.IndexFunc(open, (*turn).unfinished); i >= 0 {
+				current = open[i]
+			}
 		case llm.RoleTool:
-			if t.results[m.ToolName] = m.Text(); m.IsError {
-				failed = &m
+			current.results[m.ToolName] = m.Text()
+			if m.IsError {
+				current.failed = &m
 			}
 		}
 	}
-	if failed != nil {
-		return t.explain(*failed)
+	var answers []string
+	for _, t := range open {
+		if t.unfinished() {
+			return t.next()
+		}
+		answers = append(answers, t.next().Text)
 	}
-	return t.next()
+	return llmtest.Text(strings.Join(answers, " "))
 }
 
+func (t turn) unfinished() bool { return len(t.next().Calls) > 0 }
+
 // complete spells out a message that leans on the ones before it, such as "refund it".
-func complete(said, before, reply, lastOrder string) string {
+func complete(said, before, reply, lastOrder string, added bool) string {
 	bare := bareOrder.FindStringSubmatch(said)
 	switch asked := func(p phrase) bool { return reply == p.english || reply == p.chinese }; {
 	case asked(whichOrder) && bare != nil:
 		return orderMention.ReplaceAllString(before, "") + " order " + bare[1]
 	case asked(whichKeyword) && intentOf(said) == unclear:
 		return "search " + said
-	case len(ordersIn(said)) == 0 && lastOrder != "" && pronoun.MatchString(said) && slices.Contains([]intent{track, refund, email}, intentOf(said)):
+	case len(ordersIn(said)) == 0 && lastOrder != "" && (added || pronoun.MatchString(said)) && slices.Contains([]intent{track, refund, email}, intentOf(said)):
 		return said + " order " + lastOrder
 	}
 	return said
 }
 
 func (t turn) next() llmtest.Reply {
+	if t.failed != nil {
+		return t.explain(*t.failed)
+	}
 	switch want := intentOf(t.said); want {
 	case track, refund, email:
 		return t.aboutOrder(want)
@@ -132,6 +155,9 @@ func (t turn) aboutOrder(want intent) llmtest.Reply {
 	ids := ordersIn(t.said)
 	if len(ids) != 1 {
 		return t.say(whichOrder)
+	}
+	if t.facts.OrderID != ids[0] { // a postscript may name another order
+		t.facts = Facts{}
 	}
 	order := cmp.Or(parse[shop.Order](t.results["find_order"]), t.facts.Order)
 	shipment := cmp.Or(parse[shop.Shipment](t.results["track_shipment"]), t.facts.Shipment)
@@ -170,6 +196,8 @@ func (t turn) aboutOrder(want intent) llmtest.Reply {
 	add(want == track, orderStatus, order.ID, t.word(order.Item), order.Paid, t.word(shipment.Status), shipment.Tracking)
 	add(want == track && order.Refunded > 0, refundSoFar, order.Refunded)
 	add(wasRefunded, refunded, cmp.Or(parse[shop.Refund](receipt).Amount, amount), order.ID)
+	add(strings.HasSuffix(receipt, bankSettled), settled)
+	add(strings.HasSuffix(receipt, bankSilent), notSettled)
 	add(wasEmailed, emailed, order.ID)
 	return llmtest.Text(strings.Join(sentences, " "))
 }

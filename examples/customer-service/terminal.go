@@ -18,6 +18,7 @@ import (
 type terminal struct {
 	out      io.Writer
 	speaking bool   // a reply is streaming, and its line is open
+	awaiting bool   // the wait for the bank has been shown
 	spoken   string // the ID of the last reply that streamed
 }
 
@@ -110,6 +111,10 @@ func (t *terminal) outcome(snap graph.Snapshot[Case]) {
 	if last := snap.State.Last(); snap.Status == graph.Done && last.Role == llm.RoleAssistant && (last.ID == "" || last.ID != t.spoken) {
 		t.line("agent> %s", last.Text())
 	}
+	if len(snap.Awaiting) > 0 && !t.awaiting {
+		t.note("waiting for the shop's webhook to say that the bank has settled it")
+	}
+	t.awaiting = len(snap.Awaiting) > 0
 	if len(snap.Questions) > 0 {
 		request, _ := node.ApprovalOf(snap.Questions[0])
 		r := parse[refundArgs](string(request.Arguments))

@@ -16,6 +16,8 @@ const (
 	writeTimeout = 5 * time.Second
 	// A request that was given up reaches the shop's books within this time, or never.
 	settle = time.Second
+	// The customer waits this long to hear that the bank has settled a refund.
+	bankTimeout = 10 * time.Second
 	// A supervisor approves refunds above this amount.
 	largeRefund shop.Cents = 100_00
 )
@@ -85,7 +87,7 @@ type refundArgs struct {
 }
 
 func (d desk) refund(ctx context.Context, a refundArgs) (shop.Refund, error) {
-	return d.shop.Refund(ctx, shop.Refund{Key: graph.IdempotencyKey(ctx), OrderID: a.OrderID, Amount: a.Amount})
+	return d.shop.Refund(ctx, shop.Refund{Key: graph.IdempotencyKey(ctx), Case: graph.Here(ctx).Thread, OrderID: a.OrderID, Amount: a.Amount})
 }
 
 func (d desk) findRefund(ctx context.Context, a refundArgs) (shop.Refund, bool, error) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/checkpoint/stores"
 	"github.com/belay-go/belay/examples/customer-service/shop"
 	"github.com/belay-go/belay/graph"
 )
@@ -20,7 +21,8 @@ type tour struct {
 	term  *terminal
 	shop  *shop.Shop
 	store string
-	id    string // keeps its threads apart from those of other tours in the store
+	graph *graph.Graph[Case] // for posting mail: only the workers drive it
+	id    string             // keeps its threads apart from those of other tours in the store
 }
 
 func runTour(ctx context.Context, store string, term *terminal) error {
@@ -37,7 +39,17 @@ func runTour(ctx context.Context, store string, term *terminal) error {
 		return err
 	}
 	defer func() { _ = s.Close() }()
-	t := tour{term, s, store, "tour-" + strings.ToLower(rand.Text()[:6])}
+	db, err := stores.Open(ctx, store)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = db.Close() }()
+	defer subscribe(s, db)()
+	g, err := compile(db, newStandIn(0), s.URL)
+	if err != nil {
+		return err
+	}
+	t := tour{term, s, store, g, "tour-" + strings.ToLower(rand.Text()[:6])}
 
 	term.line("A customer-service agent, and a shop that keeps failing it.")
 	term.line("The model is a scripted stand-in, not an AI. The HTTP calls, the store and the kill are real.")
@@ -49,6 +61,7 @@ func runTour(ctx context.Context, store string, term *terminal) error {
 		{"The shop pays a refund, but its reply is lost. Sending again could pay twice.", t.lostReply},
 		{"The worker is killed in the middle of a refund.", t.kill},
 		{"A large refund waits for a supervisor, across a restart.", t.approval},
+		{"The shop's webhook comes late, and twice. Meanwhile the customer adds to the request.", t.lateWebhook},
 		{"An email's reply is lost, and there is no way to check. A person takes over.", t.unknownEmail},
 	} {
 		term.line("")
@@ -102,6 +115,24 @@ func (t tour) approval(ctx context.Context) error {
 	return t.work(ctx, "approval", "", graph.Done)
 }
 
+func (t tour) lateWebhook(ctx context.Context) error {
+	t.shop.Fail(shop.Webhook, shop.Drop)
+	if err := t.work(ctx, "webhook", "Please refund order 5.", graph.Waiting); err != nil {
+		return err
+	}
+	const addition = "Email me the receipt too."
+	t.term.line("  you> %s", addition)
+	c := conversation{t.graph, t.id + "-webhook", t.term}
+	if err := c.add(ctx, addition); err != nil {
+		return err
+	}
+	t.term.note("the webhook arrives twice, while no worker is running")
+	if err := errors.Join(t.shop.SendWebhook(ctx, "5"), t.shop.SendWebhook(ctx, "5")); err != nil {
+		return err
+	}
+	return t.work(ctx, "webhook", "", graph.Done)
+}
+
 func (t tour) unknownEmail(ctx context.Context) error {
 	t.shop.Fail(shop.Emails, shop.LoseReply)
 	return t.work(ctx, "email", "Email me the receipt for order 3.", graph.Done)
@@ -129,7 +160,7 @@ func (t tour) audit(ctx context.Context) error {
 	for _, row := range []struct {
 		route shop.Route
 		want  int
-	}{{shop.Refunds, 3}, {shop.Emails, 1}, {shop.Tickets, 1}} {
+	}{{shop.Refunds, 4}, {shop.Emails, 2}, {shop.Tickets, 1}} {
 		recorded, err := t.shop.Recorded(ctx, row.route)
 		if err != nil {
 			return err

@@ -74,9 +74,14 @@ func work(ctx context.Context, in io.Reader, term *terminal) error {
 	case len(snap.Questions) > 0:
 		term.note("process %d finds the question in the store, and the supervisor approves", os.Getpid())
 		snap, err = c.decide(ctx, snap.Questions[0], true)
+	case snap.Status == graph.Waiting:
+		term.note("process %d finds the addition and the signal in the thread's mail", os.Getpid())
 	default:
 		term.note("process %d resumes the thread at node %s", os.Getpid(), strings.Join(snap.Next, " and "))
 		snap, err = c.resume(ctx)
+	}
+	if err == nil && j.Want == graph.Done {
+		snap, err = c.finish(ctx, snap)
 	}
 	if err == nil && snap.Status != j.Want {
 		return fmt.Errorf("the run is %s, and should be %s", snap.Status, j.Want)

@@ -52,28 +52,37 @@ func (c Client) Email(ctx context.Context, e Email) (Email, error) {
 }
 
 func call[Out any](ctx context.Context, c Client, route Route, in any) (out Out, err error) {
-	body, err := json.Marshal(in)
+	reply, err := c.post(ctx, route, in)
 	if err != nil {
 		return out, err
+	}
+	// A reply that cannot be read says nothing of whether the work was done.
+	err = json.Unmarshal(reply, &out)
+	return out, resilience.Transient(err)
+}
+
+func (c Client) post(ctx context.Context, route Route, in any) ([]byte, error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return nil, err
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.URL+"/"+string(route), bytes.NewReader(body))
 	if err != nil {
-		return out, err
+		return nil, err
 	}
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
-		return out, err
+		return nil, err
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode == http.StatusUnprocessableEntity {
 		reason, _ := io.ReadAll(resp.Body)
-		return out, resilience.Refused(errors.New(strings.TrimSpace(string(reason))))
+		return nil, resilience.Refused(errors.New(strings.TrimSpace(string(reason))))
 	}
 	// HTTPError classifies the status, so Belay knows whether to try again.
 	if err := resilience.HTTPError(resp); err != nil {
-		return out, err
+		return nil, err
 	}
-	// A reply that cannot be read says nothing of whether the work was done.
-	err = json.NewDecoder(resp.Body).Decode(&out)
-	return out, resilience.Transient(err)
+	reply, err := io.ReadAll(resp.Body)
+	return reply, resilience.Transient(err)
 }

@@ -21,6 +21,7 @@ const (
 	RefundCheck Route = "check"
 	Tickets     Route = "ticket"
 	Emails      Route = "email"
+	Webhook     Route = "webhook" // from the shop to its caller
 )
 
 // Fault is a way for one request to go wrong.
@@ -35,6 +36,12 @@ const (
 	HoldReply   Fault = "hold" // do the work, and never answer
 )
 
+// The faults of the Webhook, beside Drop.
+const (
+	Late  Fault = "late"
+	Twice Fault = "twice"
+)
+
 // Fail makes the route's next requests go wrong, one for each fault.
 func (s *Shop) Fail(route Route, faults ...Fault) {
 	s.mu.Lock()
@@ -44,11 +51,14 @@ func (s *Shop) Fail(route Route, faults ...Fault) {
 
 // ParseFaults reads a route and its faults, as in "search=hang,503".
 func ParseFaults(spec string) (route Route, faults []Fault, err error) {
-	routes := []Route{Orders, Shipments, Search, Refunds, RefundCheck, Tickets, Emails}
+	routes := []Route{Orders, Shipments, Search, Refunds, RefundCheck, Tickets, Emails, Webhook}
 	kinds := []Fault{Unavailable, Drop, Hang, LoseReply, HoldReply}
 	words := strings.FieldsFunc(strings.ToLower(spec), func(r rune) bool { return strings.ContainsRune("=, ", r) })
 	if len(words) < 2 || !slices.Contains(routes, Route(words[0])) {
 		return "", nil, fmt.Errorf("want one of the routes %v and faults from %v, as in refund=lose", routes, kinds)
+	}
+	if Route(words[0]) == Webhook {
+		kinds = []Fault{Drop, Late, Twice}
 	}
 	for _, word := range words[1:] {
 		if !slices.Contains(kinds, Fault(word)) {

@@ -18,7 +18,8 @@ import (
 
 // Refund is money paid back. An order can have one.
 type Refund struct {
-	Key     string `json:"key"` // the caller's reference
+	Key     string `json:"key"`            // the caller's reference
+	Case    string `json:"case,omitempty"` // the caller's too, for the webhook
 	OrderID string `json:"order_id"`
 	Amount  Cents  `json:"amount_cents"`
 }
@@ -46,6 +47,7 @@ type Shop struct {
 	holding chan struct{}
 
 	mu       sync.Mutex
+	webhook  Client
 	faults   map[Route][]Fault
 	requests map[Route]int
 }
@@ -139,6 +141,9 @@ func (s *Shop) refund(ctx context.Context, r Refund) (Refund, error) {
 	err := s.record(ctx, Refunds, order.ID, r)
 	if errors.Is(err, checkpoint.ErrConflict) {
 		return r, refusal("order " + order.ID + " has already been refunded")
+	}
+	if err == nil {
+		s.settle(ctx, order.ID)
 	}
 	return r, err
 }
