@@ -175,6 +175,7 @@ func Await[T any](ctx context.Context, name string, q journal.Question) (T, erro
 		var zero T
 		return zero, errOutsideNode
 	}
+	a.d.notices.Add(1) // another process's notice may be slower than its signal
 	a.d.readMail()
 	var count int
 	a.d.session.With(func(session.Tx) {
