@@ -23,7 +23,10 @@ type standIn struct {
 	pace time.Duration // between words
 }
 
-const defaultPace = 15 * time.Millisecond
+const (
+	defaultPace = 15 * time.Millisecond
+	tourPace    = 8 * time.Millisecond
+)
 
 func newStandIn(pace time.Duration) standIn {
 	return standIn{&llmtest.Model{Script: script, Forget: true}, pace}

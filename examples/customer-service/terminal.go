@@ -68,7 +68,9 @@ func (t *terminal) event(e graph.Event) {
 		}
 		t.write(data.Text)
 	case node.ToolCalled:
-		t.note("%s %.200s: %s", data.Tool, data.Arguments, data.Outcome)
+		if recalled := data.Outcome == node.ToolSucceeded && data.Attempts == 0; !recalled {
+			t.note("%s %.200s: %s", data.Tool, data.Arguments, data.Outcome)
+		}
 	}
 	switch e.Kind {
 	case graph.Withdrawn:

@@ -59,7 +59,7 @@ func work(ctx context.Context, in io.Reader, term *terminal) error {
 		return err
 	}
 	defer func() { _ = store.Close() }()
-	g, err := compile(store, newStandIn(defaultPace), j.ShopURL)
+	g, err := compile(store, newStandIn(tourPace), j.ShopURL)
 	if err != nil {
 		return err
 	}
