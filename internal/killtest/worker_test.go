@@ -35,14 +35,19 @@ type order struct {
 }
 
 func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == "worker" {
-		if err := work(os.Args[2], os.Args[3], os.Args[4], os.Args[5:]); err != nil {
-			fmt.Println(err)
-			os.Exit(1)
-		}
-		return
+	var err error
+	switch {
+	case len(os.Args) > 1 && os.Args[1] == "worker":
+		err = work(os.Args[2], os.Args[3], os.Args[4], os.Args[5:])
+	case len(os.Args) > 1 && os.Args[1] == "mail":
+		err = workOnMail(os.Args[2], os.Args[3], os.Args[4])
+	default:
+		os.Exit(m.Run())
 	}
-	os.Exit(m.Run())
+	if err != nil {
+		fmt.Println(err)
+		os.Exit(1)
+	}
 }
 
 func worker(ctx context.Context, store, shop string, lease time.Duration, threads ...string) *exec.Cmd {
