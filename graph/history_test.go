@@ -63,7 +63,7 @@ func TestHistoryTellsWhatHappenedBetweenCheckpoints(t *testing.T) {
 		for _, m := range w.history(g, 10)[1].Then {
 			kinds = append(kinds, m.Kind)
 		}
-		assert.Equal(w, []string{"timeout", "asked", "waiting", "answered", "sent", "effect succeeded"}, kinds)
+		assert.Equal(w, []string{"timeout", "asked", "waiting", "answered", "running", "sent", "effect succeeded"}, kinds)
 	})
 }
 

@@ -125,7 +125,12 @@ func TestCancelReachesADriverAnywhere(t *testing.T) {
 
 func TestCancelStandsIfItsCallerAndTheDriverAreGone(t *testing.T) {
 	bubble(t, func(w *world) {
-		g := w.compile(single(func(ctx context.Context, _ *doc) error { w.hit("n"); return block(ctx) }))
+		g := w.compile(single(func(ctx context.Context, _ *doc) error {
+			w.hit("n")
+			<-ctx.Done()
+			<-time.After(10 * time.Millisecond) // which outlasts the caller
+			return ctx.Err()
+		}))
 		wait := w.running(w.ctx, g)
 		w.store.crash()
 		ctx, cancel := context.WithTimeout(w.ctx, time.Millisecond)

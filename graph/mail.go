@@ -265,15 +265,21 @@ func (ts *Threads) whose(ctx context.Context, m checkpoint.Message) error {
 func (ts *Threads) deliver(ctx context.Context, thread string, l *journal.Letter) error {
 	changed, stop := ts.hub.Changes(thread)
 	defer stop()
-	for n := 1; ; n++ {
+	var posted time.Time
+	var pause time.Duration
+	for {
 		// Posting again adds nothing, but reaches a driver that had not yet begun to listen.
-		if _, err := ts.post(ctx, thread, l); err != nil {
-			return err
+		// It is a change too, so only the clock may prompt it.
+		if time.Since(posted) >= pause {
+			if _, err := ts.post(ctx, thread, l); err != nil {
+				return err
+			}
+			posted, pause = time.Now(), min(pause+5*time.Millisecond, lookEvery)
 		}
 		if err := ts.sortMail(ctx, thread); !errors.Is(err, ErrBusy) {
 			return err
 		}
-		if !awaitChange(ctx, changed, min(time.Duration(n)*5*time.Millisecond, lookEvery)) {
+		if !awaitChange(ctx, changed, pause) {
 			return engine.Ended(ctx)
 		}
 		letters, err := ts.letters(ctx, thread)

@@ -16,14 +16,16 @@ func TestRulesUseNoClockIOOrLock(t *testing.T) {
 	pkg, err := build.ImportDir(".", 0)
 	require.NoError(t, err)
 	assert.Subset(t, []string{
-		"bytes", "cmp", "errors", "fmt", "iter", "maps", "slices", "strings", "time",
-		module + "internal/journal", module + "internal/sentinel", module + "internal/state", module + "resilience",
+		"bytes", "cmp", "encoding/json", "errors", "fmt", "iter", "maps", "slices", "strings", "time",
+		module + "checkpoint", module + "internal/journal", module + "internal/sentinel", module + "internal/state", module + "resilience",
 	}, pkg.Imports)
 
 	// Of the packages that have an impure side, only these names may be used.
 	pure := map[string][]string{
-		"time": {"Duration", "UnixMicro", "Microsecond", "Millisecond", "Second", "Minute", "Hour"},
-		"fmt":  {"Errorf", "Sprintf"},
+		"time":       {"Duration", "UnixMicro", "Microsecond", "Millisecond", "Second", "Minute", "Hour"},
+		"fmt":        {"Errorf", "Sprintf"},
+		"json":       {"RawMessage"},
+		"checkpoint": {"OwnerLabel"},
 	}
 	files := token.NewFileSet()
 	for _, name := range pkg.GoFiles {
