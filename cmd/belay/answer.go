@@ -80,12 +80,7 @@ func (c *cli) answerLine(s snapshot, q graph.Question) string {
 	if slices.ContainsFunc(s.Questions, func(other graph.Question) bool { return other.ID != q.ID && strings.HasPrefix(other.ID, id) }) {
 		id = q.ID
 	}
-	flags := "--question " + shellWord(id, "ID")
-	if strings.ContainsAny(c.location, "@=") { // it may hold a password
-		flags += " --store STORE"
-	} else if c.location != "" {
-		flags += " --store " + shellWord(c.location, "STORE")
-	}
+	flags := "--question " + shellWord(id, "ID") + c.storeFlag()
 	thread := shellWord(s.Thread, "THREAD")
 	if strings.HasPrefix(s.Thread, "-") {
 		return fmt.Sprintf("belay answer %s -- %s <answer>", flags, thread)
@@ -107,4 +102,15 @@ func shellWord(text, placeholder string) string {
 		return placeholder
 	}
 	return "'" + text + "'"
+}
+
+// storeFlag is what a printed command needs to reach the same store.
+func (c *cli) storeFlag() string {
+	switch {
+	case c.location == "":
+		return ""
+	case strings.ContainsAny(c.location, "@="): // it may hold a password
+		return " --store STORE"
+	}
+	return " --store " + shellWord(c.location, "STORE")
 }

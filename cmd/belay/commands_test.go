@@ -164,12 +164,13 @@ func TestCopyRefusesADestinationThatEndsWithTheProcess(t *testing.T) {
 	newDesk(t).refused(exitNotFound, "only inside the process", "copy", "memory", "--create")
 }
 
-func TestAHeldThreadIsBusy(t *testing.T) {
+func TestAHeldThreadTakesAnAnswerButCannotBeDeleted(t *testing.T) {
 	d := newDesk(t)
 	d.start("t", "ask", "")
 	_, err := d.store.Claim(t.Context(), checkpoint.Lease{Thread: "t", Token: "a worker"}, time.Hour, false)
 	require.NoError(t, err)
-	d.refused(exitConflict, "another driver", "answer", "t", "yes", "--yes")
+	d.ok("answer", "t", "yes", "--yes")
+	d.refused(exitConflict, "question", "answer", "t", "no", "--yes")
 	d.refused(exitConflict, "another driver", "delete", "t", "--yes")
 }
 

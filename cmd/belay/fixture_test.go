@@ -75,6 +75,8 @@ func (d *desk) work(ctx context.Context, j *job) (err error) {
 	switch j.Plan {
 	case "ask":
 		j.Decision, err = graph.Ask[decision](ctx, "refund", map[string]string{"note": j.Note})
+	case "await":
+		j.Receipt, err = graph.Await[string](ctx, "paid")
 	case "fail":
 		if !d.mended.Load() {
 			err = errors.New("out of paper " + j.Note)

@@ -56,7 +56,7 @@ Exit codes:
   0    success
   1    any other failure, such as a store that cannot be reached
   2    a wrong command line, value or key
-  3    no such store, thread, checkpoint, question or effect
+  3    no such store, thread, checkpoint, question, effect, request or schedule
   4    the thread is busy, the store was moved, or either is not as the command needs
   5    stored data is damaged
   6    a deletion, an answer or an unsealing was not confirmed
@@ -76,6 +76,7 @@ func (c *cli) run(ctx context.Context, args []string) int {
 	root.AddCommand(
 		c.threadsCommand(), c.showCommand(), c.historyCommand(), c.effectsCommand(),
 		c.answerCommand(), c.resolveCommand(), c.resumeCommand(), c.cancelCommand(),
+		c.mailCommand(), c.signalCommand(), c.withdrawCommand(), c.scheduleCommand(), c.eraseCommand(),
 		c.pruneCommand(), c.deleteCommand(), c.copyCommand(), c.moveCommand(), c.unsealCommand(), c.migrateCommand(),
 		c.verifyCommand(), c.uiCommand(),
 	)
@@ -136,7 +137,7 @@ func exitCode(err error) int {
 	case errors.Is(err, graph.ErrNotFound):
 		return exitNotFound
 	case errors.Is(err, graph.ErrBusy), errors.Is(err, checkpoint.ErrConflict), errors.Is(err, checkpoint.ErrMoved),
-		errors.Is(err, graph.ErrNoQuestion), errors.Is(err, graph.ErrExpired):
+		errors.Is(err, graph.ErrNoQuestion), errors.Is(err, graph.ErrExpired), errors.Is(err, graph.ErrWrongOwner), errors.Is(err, graph.ErrMismatch):
 		return exitConflict
 	}
 	return exitFailed

@@ -60,7 +60,7 @@ func (c *cli) pruneCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "prune (--keep N (THREAD... | --all) | --older-than AGE)", Short: "Drop old checkpoints, or delete old finished threads",
 		Long: "With --keep, drop all but the last checkpoints of threads, even running ones. Their state,\nunfinished work and ledger are kept.\n\n" +
-			"With --older-than, delete the done and cancelled threads that have not been written for\nthat long, except those with an unknown effect.",
+			"With --older-than, delete the done and cancelled threads that have not been written for\nthat long, except those with an unknown effect or a queued turn.",
 		Example: "  belay prune ticket-7 --keep 20\n  belay prune --older-than 30d --dry-run", ValidArgsFunction: c.completeThread(),
 	}
 	d.addFlags(cmd)
@@ -111,7 +111,8 @@ func (c *cli) expire(ctx context.Context, ts *graph.Threads, d deletion, text st
 		kept := make([]bool, len(ids))
 		c.each(ctx, "Reading threads", ids, true, func(i int) error {
 			snap, err := ts.Inspect(ctx, ids[i], 0) // Expire keeps and reports one that cannot be read
-			kept[i] = err == nil && slices.ContainsFunc(snap.Effects, unsettled)
+			mail, _ := ts.Mail(ctx, ids[i])
+			kept[i] = err == nil && slices.ContainsFunc(snap.Effects, unsettled) || slices.ContainsFunc(mail, isTurn)
 			return nil
 		})
 		var doomed []string
@@ -132,6 +133,8 @@ func (c *cli) expire(ctx context.Context, ts *graph.Threads, d deletion, text st
 	})
 }
 
+func isTurn(m graph.Mail) bool { return m.Kind == graph.MailTurn || m.Kind == graph.MailSteer }
+
 // deleter deletes a thread with what a server keeps of it, and counts as it goes.
 type deleter struct {
 	checkpoint.Store
@@ -149,7 +152,7 @@ func (s deleter) Delete(ctx context.Context, l checkpoint.Lease) error {
 func (c *cli) deleteCommand() *cobra.Command {
 	var d deletion
 	cmd := &cobra.Command{
-		Use: "delete THREAD...", Short: "Delete threads, with their history and their ledger",
+		Use: "delete THREAD...", Short: "Delete threads, with their history, their ledger and their mail",
 		Args: cobra.MinimumNArgs(1), ValidArgsFunction: c.completeThread(),
 	}
 	d.addFlags(cmd)

@@ -153,6 +153,14 @@ func (c *cli) printNeeds(s snapshot) {
 		}
 		c.printf("  reply    %s", c.answerLine(s, q))
 	}
+	for _, name := range s.Awaiting {
+		c.printf("\nAwaits the signal %s", oneLine(name))
+		c.printf("  send     %s", c.signalLine(s.Thread, name))
+	}
+	if len(s.Mail) > 0 {
+		c.printf("\nMail (remove one with belay withdraw)")
+		c.printMail(s.Mail)
+	}
 }
 
 func (c *cli) printEffect(title string, e graph.EffectRecord) {

@@ -75,10 +75,27 @@ func (c *cli) onThread(body func(ctx context.Context, ts *graph.Threads, args []
 
 func findThread(ctx context.Context, ts *graph.Threads, id string) (checkpoint.Thread, error) {
 	row, err := ts.Store().Thread(ctx, id)
-	if errors.Is(err, checkpoint.ErrNotFound) {
-		return row, failf(exitNotFound, "there is no thread %q", id)
+	if !errors.Is(err, checkpoint.ErrNotFound) {
+		return row, err
 	}
-	return row, err
+	if hasMail(ctx, ts, id) {
+		return row, failf(exitNotFound, "thread %q has not begun: belay mail lists what waits for it", id)
+	}
+	return row, failf(exitNotFound, "there is no thread %q", id)
+}
+
+// findThreadOrMail is findThread for a command that also takes a thread that only has mail.
+func findThreadOrMail(ctx context.Context, ts *graph.Threads, id string) error {
+	if hasMail(ctx, ts, id) {
+		return nil
+	}
+	_, err := findThread(ctx, ts, id)
+	return err
+}
+
+func hasMail(ctx context.Context, ts *graph.Threads, id string) bool {
+	mail, _ := ts.Store().Mail(ctx, checkpoint.MailQuery{Threads: []string{id}, Limit: 1}) // reading the thread reports a failing store
+	return len(mail) > 0
 }
 
 func withKeys(store checkpoint.Store, keys [][]byte) (checkpoint.Store, error) {
@@ -117,7 +134,7 @@ func listAll(ctx context.Context, ts *graph.Threads, q checkpoint.Query) ([]chec
 func chosen(ctx context.Context, ts *graph.Threads, named []string) (ids []string, err error) {
 	seen := map[string]bool{}
 	for _, id := range named {
-		if _, err := findThread(ctx, ts, id); err != nil {
+		if err := findThreadOrMail(ctx, ts, id); err != nil {
 			return nil, err
 		}
 		if !seen[id] {
