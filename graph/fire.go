@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -31,6 +32,15 @@ func (g *Graph[S]) driveSchedule(ctx context.Context, id string) (Snapshot[S], e
 	}
 	defer s.Close()
 	return snap, inSchedule(scheduleName(id), g.fireIfDue(ctx, &scheduleBox{s, row.Inbox}))
+}
+
+// attendSchedule is Attend for the mailbox of a schedule.
+func (g *Graph[S]) attendSchedule(ctx context.Context, id string) error {
+	_, err := g.driveSchedule(ctx, id)
+	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrMismatch) { // it has been removed since it was due
+		return nil
+	}
+	return err
 }
 
 // workSchedule is work for the mailbox of a schedule.

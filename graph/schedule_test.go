@@ -243,3 +243,16 @@ func TestBadScheduleIsRefusedAndChangesNothing(t *testing.T) {
 		require.Equal(t, before, r.only())
 	})
 }
+
+func TestAttendFiresAScheduleAndPassesOverOneThatIsGone(t *testing.T) {
+	withRounds(t, func(t *testing.T, r *rounds) {
+		ctx := t.Context()
+		r.schedule(everyTen)
+		time.Sleep(10 * time.Minute)
+		due := must(r.Store().List(ctx, checkpoint.Query{Graph: "diary", Due: true}))
+		require.NoError(t, r.Attend(ctx, due[0].ID))
+		require.NoError(t, r.RemoveSchedule(ctx, "ten"))
+		require.NoError(t, r.Attend(ctx, due[0].ID))
+		require.Equal(t, []string{"mail ten@2000-01-01T00:10:00Z turn/ten@2000-01-01T00:10:00Z"}, contents(t, r.Store()))
+	})
+}

@@ -43,6 +43,9 @@ func (g *Graph[S]) threads() *Threads { return g.Threads }
 // Attend is Drive for a dispatcher, which has no use for the result. It returns an error only
 // if what the thread was due for is still to be done, so a run that fails is no error here.
 func (g *Graph[S]) Attend(ctx context.Context, thread string, opts ...RunOption) error {
+	if isSchedule(thread) {
+		return g.attendSchedule(ctx, thread)
+	}
 	var undone bool
 	r := &request[S]{ctx: ctx, g: g, id: thread}
 	defer r.close()
