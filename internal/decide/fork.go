@@ -26,6 +26,7 @@ func Fork(t, from *journal.Thread, repeat bool, now int64) (before []journal.Op,
 	}
 	for _, v := range from.Root.Children {
 		fork.Plan.Next = append(fork.Plan.Next, journal.Trigger{Node: v.Name, Cause: v.Cause})
+		fork.Planned = v.Planned
 	}
 	if repeat {
 		return before, fork, nil

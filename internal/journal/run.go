@@ -270,6 +270,7 @@ type Fork struct {
 	Questioned []Call   `cbor:"24,keyasint,omitempty"` // in the turn that it continues
 	Closes     []string `cbor:"25,keyasint,omitempty"` // the unclaimed effects that, in its past, a finished turn holds
 	Taken      []Signal `cbor:"20,keyasint,omitempty"` // the signals of its own past
+	Planned    int64    `cbor:"26,keyasint,omitempty"` // the record that first decided on its visits, if that is not Prev
 	run1
 }
 
@@ -306,7 +307,7 @@ func (op *Fork) apply(t *Thread) error {
 	t.Root.Frame.change(op.Delta)
 	err := t.advance(t.Root, op.Plan, op.At)
 	for _, v := range t.Root.Children {
-		v.Planned = op.Prev
+		v.Planned = cmp.Or(op.Planned, op.Prev)
 	}
 	return err
 }
