@@ -67,7 +67,7 @@ func (t *Tool) call(ctx context.Context, c toolCall) (llm.Message, error) {
 		return llm.Message{}, err
 	}
 	if served.Repeat != "" {
-		e = t.explainRepeat(c, args, served, e)
+		e = t.explainRepeat(ctx, c, args, served, e)
 	} else if e.Outcome == ToolSucceeded && len(served.Earlier) > 0 {
 		e.Result += partlyRepeated(served.Earlier)
 	}

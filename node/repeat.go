@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"iter"
@@ -41,7 +42,7 @@ func code(ref string) string { return digest(ref)[:8] }
 
 // explainRepeat returns what the model is told of a call that has made nothing new. Ran is
 // how its function ended, if that ran.
-func (t *Tool) explainRepeat(c toolCall, args arguments, served graph.Served, ran ToolCalled) ToolCalled {
+func (t *Tool) explainRepeat(ctx context.Context, c toolCall, args arguments, served graph.Served, ran ToolCalled) ToolCalled {
 	e := ToolCalled{Tool: t.spec.Name, CallID: c.ID, Arguments: string(args.json), Attempts: ran.Attempts, Duration: ran.Duration}
 	last := served.Earlier[len(served.Earlier)-1]
 	var detail string
@@ -53,9 +54,9 @@ func (t *Tool) explainRepeat(c toolCall, args arguments, served graph.Served, ra
 	case served.Repeat == graph.RepeatUnderway:
 		e.Outcome, e.Result = ToolHeld, textUnderway
 	case served.Stale:
-		e.Result, detail = textStale, t.earlierResult(c, args, last, ran)
+		e.Result, detail = textStale, t.earlierResult(ctx, c, args, last, ran)
 	default:
-		e.Outcome, e.Result, detail = ToolAlreadyDone, textAlreadyDone, t.earlierResult(c, args, last, ran)
+		e.Outcome, e.Result, detail = ToolAlreadyDone, textAlreadyDone, t.earlierResult(ctx, c, args, last, ran)
 	}
 	if served.Stale {
 		e.Outcome, e.Result = ToolStale, e.Result+fmt.Sprintf(textConfirm, code(c.ref))
@@ -64,18 +65,26 @@ func (t *Tool) explainRepeat(c toolCall, args arguments, served graph.Served, ra
 	return e
 }
 
-// earlierResult quotes the result of the equal call, where that can be had. The results of
+// earlierResult quotes the result of the equal call that made last, where that can be had. The results of
 // a tool's own effects are not the tool's, and are not for a model.
-func (t *Tool) earlierResult(c toolCall, args arguments, last graph.EffectRecord, ran ToolCalled) string {
+func (t *Tool) earlierResult(ctx context.Context, c toolCall, args arguments, last graph.EffectRecord, ran ToolCalled) string {
 	if last.Tool {
 		return resultOf(last)
 	}
 	if ran.Outcome == ToolSucceeded {
 		return textResult + ran.Result
 	}
-	for call, result := range answered(c.history) {
-		if result.Outcome == nil && !result.IsError && t.equal(call, args) {
-			return textResult + result.Content
+	isLast := func(e graph.EffectRecord) bool { return e.Key == last.Key }
+	for i := range slices.Backward(c.history) {
+		for _, call := range openBatch(c.history[:i+1], i).toolCalls(c.history[:i]) {
+			if !t.equal(call.ToolCall, args) || !slices.ContainsFunc(graph.Recall(ctx, call.ref).Within, isLast) {
+				continue
+			}
+			later := c.history[i+1:]
+			j := slices.IndexFunc(later, func(m llm.Message) bool { return m.CallID == call.ID })
+			if j >= 0 && later[j].Outcome == nil && !later[j].IsError {
+				return textResult + later[j].Content
+			}
 		}
 	}
 	return ""
