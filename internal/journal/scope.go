@@ -277,8 +277,12 @@ const MaxSalvage = 1000
 // abandon is clear for work that is given up unfinished.
 func (t *Thread) abandon(s *Scope) {
 	for c := range s.All() {
-		if c.Kind == KindItem && c.Done {
+		switch {
+		case c.Kind != KindItem:
+		case c.Done:
 			t.Salvage = append(t.Salvage, Salvage{Each: c.Parent.Name, Item: c.Name, Value: c.Value})
+		case c.Marked: // it has run again, as after a fork, and may have done what an older result denies
+			t.Salvage = slices.DeleteFunc(slices.Clone(t.Salvage), func(old Salvage) bool { return old.Each == c.Parent.Name && old.Item == c.Name })
 		}
 	}
 	if extra := len(t.Salvage) - MaxSalvage; extra > 0 {
