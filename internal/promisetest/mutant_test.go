@@ -16,7 +16,7 @@ import (
 
 var (
 	mutate      = flag.Bool("mutate", false, "run the property test once without each rule, which takes minutes")
-	mutantSeeds = flag.Int("mutant-seeds", 10_000, "how many games a mutant must survive")
+	mutantSeeds = flag.Int("mutant-seeds", 500, "how many games a mutant must survive")
 )
 
 // A mutant is Belay without one rule.

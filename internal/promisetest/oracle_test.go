@@ -80,11 +80,21 @@ func (o *oracle) judgeRepeat(p *request, before []*request) {
 	case equal.call == c:
 		o.breach(paidTwice, "%s was paid as %s and as %s", c.id, equal.receipt, p.receipt)
 	case begun != nil && begun.sent > equal.sent && p.effect != "": // it completes a repeat, which is judged by its first write
-	case c.confirms != nil && c.confirms.ended >= equal.sent:
-	case o.closed(c, equal):
-	default:
+	case !o.deliberate(p, equal):
 		o.breach(paidTwice, "%s blindly repeated %s and was paid", c.id, equal.call.id)
 	}
+}
+
+// deliberate reports whether p was meant to repeat first, by its own call or by one that
+// had sent its key before it.
+func (o *oracle) deliberate(p, first *request) bool {
+	return slices.ContainsFunc(o.requests, func(q *request) bool {
+		c := q.call
+		if q.key != p.key || q.sent > p.sent {
+			return false
+		}
+		return c.confirms != nil && c.confirms.ended >= first.sent || o.closed(c, first)
+	})
 }
 
 // knew reports whether the model had read how p ended, when it asked for c.
@@ -151,8 +161,12 @@ var receiptPattern = regexp.MustCompile(`receipt-\d+`)
 func (o *oracle) judgeReport(c *call, r result) {
 	for _, receipt := range receiptPattern.FindAllString(r.Text, -1) {
 		ours := func(p *request) bool { return p.receipt == receipt && (p.Invoice == c.Invoice || r.has("Not run")) }
-		if !slices.ContainsFunc(o.payments, ours) {
+		i := slices.IndexFunc(o.payments, ours)
+		switch {
+		case i < 0:
 			o.breach(misreported, "%s was given %s, which is not for its invoice", c.id, receipt)
+		case r.has("Already done") && !o.rerun(c, r) && o.paidAgain(o.payments[i], c.began):
+			o.breach(misreported, "%s was given %s, which is not the latest", c.id, receipt)
 		}
 	}
 	if !r.IsError || r.has("Already done") {
@@ -169,6 +183,13 @@ func (o *oracle) judgeReport(c *call, r result) {
 			o.breach(misreported, "%s was reported as not made, and %s was paid for it", c.id, p.receipt)
 		}
 	}
+}
+
+// paidAgain reports whether p had been repeated, by a call that had ended at this time.
+func (o *oracle) paidAgain(p *request, at int) bool {
+	return slices.ContainsFunc(o.payments, func(q *request) bool {
+		return q.order == p.order && q.leg == p.leg && q.sent > p.sent && q.sent <= at && q.call.ended <= at
+	})
 }
 
 // rerun reports whether c has had a later result than r, as it can after a fork.

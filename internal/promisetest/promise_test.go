@@ -8,18 +8,31 @@ import (
 )
 
 var (
-	seeds    = flag.Uint64("seeds", 600, "how many games to play")
+	seeds    = flag.Uint64("seeds", 500, "how many games to play")
 	oneSeed  = flag.Uint64("seed", 0, "play only this game, and tell its story")
 	failures = flag.Int("failures", 1, "stop after this many failed games")
 )
 
-func TestWritesKeepThePromise(t *testing.T) {
-	first, last := uint64(1), *seeds
+// rareSeeds reach corners that take thousands of games to find. A change to the generators
+// moves those, and the mutants then tell which need new seeds.
+var rareSeeds = []uint64{640, 1554, 6964, 8336, 8397, 14402, 16577}
+
+func chosenSeeds() (chosen []uint64) {
 	if *oneSeed != 0 {
-		first, last = *oneSeed, *oneSeed
+		return []uint64{*oneSeed}
 	}
+	for seed := range *seeds {
+		chosen = append(chosen, seed+1)
+	}
+	return append(chosen, rareSeeds...)
+}
+
+func TestWritesKeepThePromise(t *testing.T) {
 	var failed int
-	for seed := first; seed <= last && failed < *failures; seed++ {
+	for _, seed := range chosenSeeds() {
+		if failed == *failures {
+			break
+		}
 		story, breaches := playSeed(t, seed)
 		if len(breaches) > 0 {
 			failed++
