@@ -8,7 +8,7 @@
 //	go test ./internal/promisetest # a few seconds
 //	go test ./internal/promisetest -seeds 50000 # a hunt
 //	go test ./internal/promisetest -seed 17 -v # one game's story
-//	go test ./internal/promisetest -run Mutant -mutate -v -timeout 1h # takes each rule out in turn
+//	go test ./internal/promisetest -run Mutant -mutate -v # takes each rule out in turn
 //
 // A seed fixes every choice. Only the order of goroutines that are ready at the same
 // instant is left to chance, so a rare failure may need -count to show again.

@@ -117,7 +117,7 @@ func (m model) choose(d dice, c *call, read []result, wordings map[int]order) ll
 	if c.parent != nil {
 		c.order = c.parent.order
 	} else {
-		c.order, c.delegates = m.chooseOrder(d, read, wordings), m.seed%2 == 0 && d.chance(40)
+		c.order, c.delegates = m.chooseOrder(d, read, wordings), m.seed%2 == 0 && d.chance(40) || m.hasty && d.chance(50)
 	}
 	if c.delegates {
 		return llm.ToolCall{ID: c.id, Name: clerkTool, Arguments: fmt.Sprintf(`{"input":%q}`, "Pay "+c.order.String())}
@@ -138,7 +138,7 @@ func (m model) chooseOrder(d dice, read []result, wordings map[int]order) order 
 			o = earlier.order
 		}
 	}
-	if d.chance(25) {
+	if d.chance(25) || m.hasty && d.chance(50) {
 		o.Memo = pick(d, "again", "once more", "please")
 	}
 	return o

@@ -69,7 +69,7 @@ func play(ctx context.Context, w *world, wildMoves int) ([]llm.Message, error) {
 		if err != nil && !o.store.crashed() {
 			o.say("  which returns %.200q", err)
 		}
-		if o.store.crashed() {
+		if o.store.crashed() || errors.Is(err, graph.ErrBusy) {
 			time.Sleep(leaseTime + time.Second)
 			if err := o.restart(); err != nil {
 				return nil, err
@@ -103,6 +103,11 @@ func (o *operator) disturb(ctx context.Context, snap snapshot) error {
 	}
 	switch n := o.IntN(100); {
 	case snap.Status == "":
+	case o.hasty && snap.Status == graph.Blocked && o.chance(70):
+		o.store.crashAt(1+o.IntN(6), o.chance(50))
+		return o.newTurn(ctx, snap)
+	case o.hasty && snap.Status == graph.Running && o.chance(70):
+		return o.resolve(ctx, snap, graph.EffectUnknown)
 	case n < 14:
 		return o.newTurn(ctx, snap)
 	case n < 19:

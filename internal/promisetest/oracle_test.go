@@ -80,7 +80,7 @@ func (o *oracle) judgeRepeat(p *request, before []*request) {
 	case equal.call == c:
 		o.breach(paidTwice, "%s was paid as %s and as %s", c.id, equal.receipt, p.receipt)
 	case begun != nil && begun.sent > equal.sent && p.effect != "": // it completes a repeat, which is judged by its first write
-	case !o.deliberate(p, equal):
+	case !o.deliberate(p, equal) && !o.confirmationCut(p, equal):
 		o.breach(paidTwice, "%s blindly repeated %s and was paid", c.id, equal.call.id)
 	}
 }
@@ -95,6 +95,19 @@ func (o *oracle) deliberate(p, first *request) bool {
 		}
 		return c.confirms != nil && c.confirms.ended >= first.sent || o.closed(c, first)
 	})
+}
+
+// confirmationCut reports whether a repeat of first had been confirmed, and interrupted
+// before the bank heard of it. An equal call, p's, may then deliver it.
+func (o *oracle) confirmationCut(p, first *request) bool {
+	for _, c := range o.calls {
+		confirmed := c.confirms != nil && c.confirms.ended >= first.sent && c.paying() == p.order
+		interrupted := 0 < c.began && c.began <= p.sent && c.turn < p.call.turn && (len(c.results) == 0 || c.results[0].has("interrupted"))
+		if confirmed && interrupted && !slices.ContainsFunc(o.requests, func(q *request) bool { return q.call == c }) {
+			return true
+		}
+	}
+	return false
 }
 
 // knew reports whether the model had read how p ended, when it asked for c.

@@ -15,7 +15,7 @@ var (
 
 // rareSeeds reach corners that take thousands of games to find. A change to the generators
 // moves those, and the mutants then tell which need new seeds.
-var rareSeeds = []uint64{640, 1554, 6964, 8336, 8397, 14402, 16577}
+var rareSeeds = []uint64{640, 1088, 1468, 6964, 8336, 8397, 14402, 16577}
 
 func chosenSeeds() (chosen []uint64) {
 	if *oneSeed != 0 {

@@ -13,6 +13,7 @@ type world struct {
 	seed     uint64
 	invoices []invoice
 	fee      bool // each turn begins with a plain Effect
+	hasty    bool // the user seldom waits for a blocked run, and the model rewords and delegates more
 	trouble  int  // the percentage of requests at which the bank fails
 
 	bank
@@ -43,6 +44,7 @@ func newWorld(seed uint64) *world {
 	w := &world{seed: seed, calls: map[string]*call{}, draws: map[string]uint64{}}
 	d := w.dice("world")
 	w.fee, w.trouble = d.chance(25), pick(d, 10, 30, 60)
+	w.hasty = seed%10 == 8
 	var tool *toolKind
 	for i := range 1 + d.IntN(3) {
 		if tool == nil || d.chance(60) {
