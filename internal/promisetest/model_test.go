@@ -48,8 +48,9 @@ type result struct {
 
 // A userMessage opens a turn.
 type userMessage struct {
-	Turn   int
-	Thanks bool // the turn before it was finished
+	Turn    int
+	Thanks  bool // the turn before it was finished
+	Stopped bool // but with an apology in place of an answer, so the user may be asking again
 }
 
 // A model pays invoices carelessly. It repeats, rewords and reorders its calls, whatever
@@ -154,7 +155,7 @@ func (w *world) read(messages []llm.Message) (results []result, turn, replies in
 			var user userMessage
 			_ = json.Unmarshal([]byte(m.Content), &user) // a clerk's task is plain text
 			for i := turnStart; i < len(results); i++ {
-				results[i].closed = user.Thanks
+				results[i].closed = user.Thanks && !user.Stopped
 			}
 			turn, replies, turnStart = user.Turn, 0, len(results)
 		case llm.RoleAssistant:

@@ -159,7 +159,7 @@ func (o *operator) deploy() error {
 func (o *operator) newTurn(ctx context.Context, snap snapshot) error {
 	o.turns++
 	o.say("turn %d begins, on a thread that is %q", o.turns, snap.Status)
-	text, _ := json.Marshal(userMessage{Turn: o.turns, Thanks: snap.Status == graph.Done})
+	text, _ := json.Marshal(userMessage{Turn: o.turns, Thanks: snap.Status == graph.Done, Stopped: snap.State.Stopped() != ""})
 	input := func(s *node.AgentState) { s.Messages = append(s.Messages, llm.User(string(text))) }
 	return o.drive(ctx, func(ctx context.Context) (snapshot, error) { return o.g.Run(ctx, thread, input, graph.Supersede()) })
 }
