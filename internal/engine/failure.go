@@ -39,7 +39,7 @@ func (f *Failure) Is(target error) bool {
 	if f.stored == nil {
 		return false
 	}
-	if own, ok := target.(*sentinel.Error); ok { //nolint:errorlint // target itself
+	if own, ok := target.(*sentinel.Error); ok {
 		if coded := slices.Contains(f.stored.Codes, own.Code); coded || f.stored.Coded {
 			return coded
 		}
