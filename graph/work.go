@@ -129,7 +129,8 @@ func graphOf(row checkpoint.Thread) string {
 func (ts *Threads) tidy(ctx context.Context, job *dispatch.Job) {
 	c := ts.adopt(ctx, job)
 	defer c.Close()
-	if err := c.open(ctx, true); err != nil || graphOf(job.Thread) != "" && c.due() {
+	err := c.open(ctx, true)
+	if err != nil || graphOf(job.Thread) != "" && c.due() || c.Unchanged(job.Last) {
 		c.Snooze(job.Setback(), job.Inbox)
 	}
 }
@@ -164,7 +165,8 @@ func (g *Graph[S]) work(ctx context.Context, job *dispatch.Job) {
 	err := engine.InThread(job.ID, r.err)
 	_, refused := errors.AsType[refusal](err)
 	stuck := r.stuck()
-	if stuck {
+	// A thread that is left unchanged is still due, as when the store's clock is ahead.
+	if stuck || r.driver == nil && r.Unchanged(job.Last) {
 		r.Snooze(job.Setback(), job.Inbox)
 	}
 	routine := []error{engine.ErrDrained, engine.ErrSuspect, ErrCancelled}

@@ -62,7 +62,8 @@ type setback struct {
 // maxSetback is the longest wait before a thread is tried again.
 const maxSetback = time.Minute
 
-func (s *setbacks) next(thread string) time.Time {
+// next returns how long to put a thread off.
+func (s *setbacks) next(thread string) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.counts == nil {
@@ -73,7 +74,7 @@ func (s *setbacks) next(thread string) time.Time {
 		maps.DeleteFunc(s.counts, func(_ string, b setback) bool { return time.Since(b.until) > maxSetback })
 	}
 	n := s.counts[thread].count + 1
-	until := time.Now().Add(resilience.Retry{Max: maxSetback}.Wait(n, nil))
-	s.counts[thread] = setback{n, until}
-	return until
+	wait := min(resilience.Retry{Max: maxSetback}.Wait(n, nil), maxSetback)
+	s.counts[thread] = setback{n, time.Now().Add(wait)}
+	return wait
 }

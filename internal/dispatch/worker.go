@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"crypto/rand"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -45,7 +46,16 @@ type Job struct {
 
 // Setback says that this process cannot go on with the thread, and returns when to try
 // again. Whoever else can may take it up then.
-func (j *Job) Setback() time.Time { return j.w.setbacks.next(j.ID) }
+func (j *Job) Setback() time.Time {
+	due := j.Wake
+	for _, m := range j.Inbox {
+		if due.IsZero() || m.Wake.Before(due) {
+			due = m.Wake
+		}
+	}
+	// The store's clock has reached that, though this process's may not have.
+	return time.Now().Add(max(time.Until(due), 0) + j.w.setbacks.next(j.ID))
+}
 
 // Run works until ctx ends or the store is unusable.
 func (w *Worker) Run(ctx context.Context) error {
@@ -61,11 +71,16 @@ func (w *Worker) Run(ctx context.Context) error {
 
 	timer := time.NewTimer(pollEvery)
 	defer timer.Stop()
+	var outage bool
 	for ctx.Err() == nil {
 		wait, err := w.fill(runs, ctx.Done())
 		if err != nil && !session.Passing(err) {
 			return err
 		}
+		if err != nil && !outage {
+			slog.WarnContext(ctx, "cannot ask the store for work, and will keep trying", "graphs", w.Graphs, "error", err)
+		}
+		outage = err != nil
 		if wait == 0 {
 			continue
 		}

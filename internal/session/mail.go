@@ -112,13 +112,22 @@ func (s *Session) Snooze(until time.Time, messages []checkpoint.Message) {
 			w.Park[m.ID] = until
 		}
 	}
-	s.snooze = w
+	s.farewell = w
+}
+
+// Unchanged reports whether Close would leave the thread, whose newest record was last when it
+// was claimed, as it found it. Only Snooze or Close may follow.
+func (s *Session) Unchanged(last int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.farewell = s.parting()
+	return s.farewell == nil && s.written == last
 }
 
 // parting returns what is left to write as the lease is given up with no commit, or nil.
 func (s *Session) parting() *checkpoint.Write {
-	if s.snooze != nil {
-		return s.snooze
+	if s.farewell != nil {
+		return s.farewell
 	}
 	// What the mail should do follows from the fold, so that must be as it is stored.
 	if s.thread == nil || s.fault != nil || s.writing || s.draft.Len() > 0 || len(s.pending.Records) > 0 {

@@ -33,7 +33,7 @@ type Session struct {
 	writing  bool
 	dueFrom  time.Time          // a moment that has passed on the store's clock
 	stored   checkpoint.Summary // of the row
-	snooze   *checkpoint.Write
+	farewell *checkpoint.Write  // what Close writes, once that is settled
 	observer Observer
 	summary  bool  // the next write updates the thread's row
 	ended    bool  // nothing more may be recorded
