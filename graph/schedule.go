@@ -111,7 +111,14 @@ func (ts *Threads) putSchedule(ctx context.Context, graph string, s Schedule, tu
 // bindToThread refuses a thread that would refuse the turn. It gives the turn the thread's
 // owner, so that the schedule is erased with it.
 func (ts *Threads) bindToThread(ctx context.Context, graph, thread string, turn *journal.Turn) error {
+	first, err := ts.firstTurn(ctx, thread)
+	if err != nil {
+		return fmt.Errorf("thread %q: %w", thread, err)
+	}
 	row, err := newThreads(ts.store, graph, ts.lease).row(ctx, thread)
+	if first != nil && errors.Is(err, ErrNotFound) { // which fixes the owner as a run would
+		row.Labels, err = first.Turn.Labels, nil
+	}
 	if errors.Is(err, ErrNotFound) {
 		return nil
 	} else if err != nil {
@@ -124,6 +131,17 @@ func (ts *Threads) bindToThread(ctx context.Context, graph, thread string, turn 
 		turn.Labels = merged(turn.Labels, map[string]string{OwnerLabel: owner})
 	}
 	return nil
+}
+
+// firstTurn returns the oldest turn in a thread's mail, or nil.
+func (ts *Threads) firstTurn(ctx context.Context, thread string) (*journal.Letter, error) {
+	letters, err := ts.letters(ctx, thread)
+	for _, l := range letters {
+		if l.Turn != nil {
+			return l, nil
+		}
+	}
+	return nil, err
 }
 
 // Schedules returns the schedules, in order of name.

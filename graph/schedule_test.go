@@ -256,3 +256,14 @@ func TestAttendFiresAScheduleAndPassesOverOneThatIsGone(t *testing.T) {
 		require.Equal(t, []string{"mail ten@2000-01-01T00:10:00Z turn/ten@2000-01-01T00:10:00Z"}, contents(t, r.Store()))
 	})
 }
+
+func TestScheduleTakesTheOwnerOfAQueuedFirstTurn(t *testing.T) {
+	withRounds(t, func(t *testing.T, r *rounds) {
+		daily := graph.Schedule{Name: "s", Cron: "@daily", Thread: "t"}
+		must(r.Enqueue(t.Context(), "t", nil, ownedBy("ada")))
+		r.schedule(daily)
+		require.Len(t, r.work(time.Minute), 1)
+		r.schedule(daily) // as when the program starts again
+		require.Equal(t, 1, must(r.Erase(t.Context(), "ada")).Schedules)
+	})
+}
