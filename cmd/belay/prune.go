@@ -143,10 +143,11 @@ type deleter struct {
 
 func (s deleter) Delete(ctx context.Context, l checkpoint.Lease) error {
 	defer s.count.Add(1)
-	if err := s.Store.Delete(ctx, l); err != nil {
+	// The thread goes last, so that a repeat finds what an interrupted command has left.
+	if err := server.Forget(ctx, s.Store, l.Thread); err != nil {
 		return err
 	}
-	return server.Forget(ctx, s.Store, l.Thread)
+	return s.Store.Delete(ctx, l)
 }
 
 func (c *cli) deleteCommand() *cobra.Command {
