@@ -244,7 +244,7 @@ func takeOverFromALiveHolder(t *testing.T, meanwhile func(*world, *graph.Graph[d
 		require.NoError(w, err)
 		meanwhile(w, other)
 		snap := w.is(graph.Done)(other.Drive(w.ctx, "t"))
-		assert.True(w, snap.Effects[0].Checked)
+		assert.Equal(w, graph.EffectSucceeded, snap.Effects[0].Status, "by its Check, or by the first holder's mail")
 		assert.Equal(w, 1, w.hits("refund"))
 		assert.Error(w, errOf(wait()))
 		pass(time.Minute) // for the first holder to see that its success is not needed
