@@ -212,7 +212,7 @@ func TestTurnGivesUpAFailedRunWhoseWaiterIsToldWhy(t *testing.T) {
 		w.says(g, "2")
 		defer w.working(g)()
 		w.ends(g, "2", "1 2")
-		assert.ErrorContains(w, errOf(w.result(g, "1")), "boom")
+		assert.ErrorContains(w, w.fails(graph.Cancelled, graph.ErrCancelled)(w.result(g, "1")).Failure, "boom")
 	})
 }
 
@@ -333,7 +333,7 @@ func TestAnswerGivenInTimeCountsThoughItIsAppliedLate(t *testing.T) {
 		g := w.compile(fan(func(ctx context.Context, d *doc) (err error) {
 			d.A, err = graph.Ask[string](ctx, "q", nil, graph.Expires(10*time.Second))
 			return err
-		}, after(time.Minute, nothing[doc])))
+		}, after(time.Millisecond, nothing[doc]), after(time.Minute, nothing[doc]))) // the quick one's commit stores the question
 		wait := w.running(w.ctx, g)
 		pass(time.Second)
 		require.NoError(w, g.Answer(w.ctx, "t", "", "yes"))

@@ -88,6 +88,9 @@ func (g *Graph[S]) recall(ctx context.Context, thread, request string, ended dec
 		return snap, fmt.Errorf("request %q has run already and is %s, but its result cannot be read: %w", request, ended.Status, err)
 	case snap.Failure != nil:
 		return snap, snap.Failure
+	case ended.Cause != nil: // whoever looked a moment sooner was told this
+		snap.Failure = engine.ViewFailure(ended.Cause)
+		return snap, fmt.Errorf("%w after it had failed: %w", ErrCancelled, snap.Failure)
 	}
 	return snap, snap.err()
 }

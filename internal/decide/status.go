@@ -14,7 +14,8 @@ type Ending struct {
 
 	// Of a run that another has followed.
 	Head    int64
-	Failure *journal.Failure
+	Failure *journal.Failure // why its turn was refused
+	Cause   *journal.Failure // why it had Failed, before it was given up
 }
 
 // End returns the status of a run whose steps ended with outcome.

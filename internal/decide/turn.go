@@ -149,7 +149,7 @@ func Ended(t *journal.Thread, request string) (Ending, bool) {
 	case receipt != nil && receipt.Run == 0:
 		return Ending{Status: journal.Cancelled, Head: receipt.Head, Failure: receipt.Rest.Failure}, true
 	case receipt != nil && receipt.Ended != nil:
-		return Ending{Status: receipt.Ended.Status, Head: receipt.Ended.Head}, true
+		return Ending{Status: receipt.Ended.Status, Head: receipt.Ended.Head, Cause: receipt.Cause}, true
 	case followed:
 		return Ending{Status: earlier.Status, Head: earlier.Head}, true
 	case t.Seen(request) && t.Status.Finished() && t.Run.End != t.Head: // the state has been edited since

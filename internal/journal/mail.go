@@ -13,11 +13,12 @@ type Receipt struct {
 	Meta    []byte `cbor:"4,keyasint,omitempty"`
 
 	// Set by the fold.
-	Run   int      `cbor:"5,keyasint,omitempty"` // that took it; 0 if it was dropped
-	Seq   int64    `cbor:"6,keyasint,omitempty"` // the record that took or dropped it
-	Rest  *Stop    `cbor:"7,keyasint,omitempty"` // the first since then at which the run had ended or needed someone
-	Head  int64    `cbor:"8,keyasint,omitempty"` // the checkpoint at that stop
-	Ended *Request `cbor:"9,keyasint,omitempty"` // how the run ended, once another has followed
+	Run   int      `cbor:"5,keyasint,omitempty"`  // that took it; 0 if it was dropped
+	Seq   int64    `cbor:"6,keyasint,omitempty"`  // the record that took or dropped it
+	Rest  *Stop    `cbor:"7,keyasint,omitempty"`  // the first since then at which the run had ended or needed someone
+	Head  int64    `cbor:"8,keyasint,omitempty"`  // the checkpoint at that stop
+	Ended *Request `cbor:"9,keyasint,omitempty"`  // how the run ended, once another has followed
+	Cause *Failure `cbor:"10,keyasint,omitempty"` // the run's, if it had Failed when it was given up
 }
 
 // Receipt returns that of the turn with this request id, or nil.
@@ -55,6 +56,16 @@ func (t *Thread) rest(stop Stop) {
 		if r.Rest == nil {
 			r.Rest, r.Head = &stop, t.Head
 		}
+	}
+}
+
+// keepCause notes on the receipts of a run that is being given up why it had Failed, if it had.
+func (t *Thread) keepCause() {
+	if t.Status != Failed {
+		return
+	}
+	for _, r := range t.current() {
+		r.Cause = t.Failure
 	}
 }
 

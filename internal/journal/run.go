@@ -164,6 +164,9 @@ type Stop struct {
 func (*Stop) code() code { return codeStop }
 
 func (op *Stop) apply(t *Thread) error {
+	if op.Status == Cancelled {
+		t.keepCause()
+	}
 	t.Status, t.Driving, t.Wake, t.Failure = op.Status, false, op.Wake, op.Failure
 	if op.Status != Running && op.Status != Sleeping {
 		t.rest(*op)

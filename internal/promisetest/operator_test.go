@@ -223,8 +223,9 @@ func (o *operator) review(ctx context.Context, questions []graph.Question) error
 		decision.Arguments, _ = json.Marshal(edit)
 		amount, verb = edit.Amount, "edits down"
 	}
+	before := o.store.posted()
 	err := o.g.Answer(ctx, thread, q.ID, decision)
-	stored := o.store.crashed() && o.store.after
+	stored := o.store.crashed() && o.store.posted() > before
 	if err == nil || stored {
 		o.rule(q, amount, verb)
 	}

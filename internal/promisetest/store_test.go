@@ -22,6 +22,7 @@ type mortalStore struct {
 	fuse  int  // counts down to the commit at which it crashes, if it is positive
 	after bool // that commit is stored
 	dead  bool
+	posts int
 }
 
 func (s *mortalStore) crashAt(commit int, after bool) {
@@ -52,6 +53,23 @@ func (s *mortalStore) Append(ctx context.Context, l checkpoint.Lease, w checkpoi
 		_ = s.Store.Append(ctx, l, w) // no one is left to hear how it went
 	}
 	return errCrashed
+}
+
+// posted returns how many messages it has stored. Each stands, even if a crash follows.
+func (s *mortalStore) posted() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.posts
+}
+
+func (s *mortalStore) Post(ctx context.Context, m checkpoint.Message) (checkpoint.Message, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.dead {
+		return checkpoint.Message{}, errCrashed
+	}
+	s.posts++
+	return s.Store.Post(ctx, m)
 }
 
 func (s *mortalStore) Claim(ctx context.Context, l checkpoint.Lease, ttl time.Duration, create bool) (checkpoint.Thread, error) {
