@@ -17,7 +17,8 @@ import (
 
 // Supply hands out databases, starting servers as they are needed.
 type Supply struct {
-	Dir string // for SQLite's files
+	Dir          string   // for SQLite's files
+	PostgresArgs []string // for its server
 
 	postgres *testserver.Server
 	host     host
@@ -66,7 +67,7 @@ func (s *Supply) settle() error {
 
 func (s *Supply) admin(ctx context.Context, statement string) (err error) {
 	if s.postgres == nil {
-		if s.postgres, err = s.host.start(testserver.Postgres); err != nil {
+		if s.postgres, err = s.host.start(testserver.Postgres, s.PostgresArgs...); err != nil {
 			return err
 		}
 	}
@@ -88,14 +89,14 @@ type host struct {
 	err      error
 }
 
-func (h *host) start(server func(testing.TB, ...string) *testserver.Server) (_ *testserver.Server, err error) {
+func (h *host) start(server func(testing.TB, ...string) *testserver.Server, args ...string) (_ *testserver.Server, err error) {
 	h.err = nil
 	defer func() {
 		if err = h.err; err != nil {
 			_ = recover()
 		}
 	}()
-	return server(h), nil
+	return server(h, args...), nil
 }
 
 func (h *host) close() {
