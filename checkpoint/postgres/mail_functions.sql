@@ -126,7 +126,9 @@ BEGIN
 			SELECT t.name, t.token IS NULL AS vacated FROM belay.threads t
 			WHERE t.name = ANY (locked) AND (t.token IS NULL OR t.expires <= moment) FOR UPDATE SKIP LOCKED
 		), leased AS (
-			UPDATE belay.threads t SET token = _token, expires = moment + ttl FROM free f WHERE t.name = f.name RETURNING t.name, f.vacated
+			-- As a join that was planned for an empty table, this would walk all of it.
+			UPDATE belay.threads t SET token = _token, expires = moment + ttl WHERE t.name = ANY (ARRAY(SELECT name FROM free))
+			RETURNING t.name, t.name IN (SELECT name FROM free WHERE vacated) AS vacated
 		), made AS (
 			INSERT INTO belay.threads (name, token, incarnation, expires, created, updated)
 			SELECT l.name, _token, _token, moment + ttl, moment, moment FROM unnest(locked) l (name)
