@@ -2,10 +2,12 @@ package killtest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -15,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/graph"
 	"github.com/belay-go/belay/internal/testserver"
 )
@@ -112,14 +115,16 @@ func until(ctx context.Context, done func() bool) bool {
 // converse sends a thread rounds of mail, follows each, and then checks what the thread applied.
 func (o *office) converse(ctx context.Context, thread string) {
 	const round = 3
-	var sent []int
+	var sent, fired []int
 	followed := map[string][]graph.Streamed[inbox]{}
 	for o.dead.Load() < o.kills && !o.t.Failed() && ctx.Err() == nil {
 		first := len(sent)
 		for i := range round {
 			sent = append(sent, first+i)
 		}
+		fired = append(fired, first)
 		var senders sync.WaitGroup
+		senders.Go(func() { assert.NoError(o.t, o.schedule(ctx, thread, first)) })
 		senders.Go(func() {
 			o.send(sent[first:], func(n int) error {
 				return o.g.Signal(ctx, thread, "next", n, graph.RequestID(fmt.Sprint("signal", n)))
@@ -142,17 +147,54 @@ func (o *office) converse(ctx context.Context, thread string) {
 		senders.Wait()
 	}
 
-	var snap graph.Snapshot[inbox]
-	until(ctx, func() bool {
-		snap, _ = o.g.State(ctx, thread)
-		return o.t.Failed() || snap.Status == graph.Done && len(snap.Mail) == 0
-	})
-	assert.Equal(o.t, inbox{Turns: sent, Steers: sent, Signals: sent}, snap.State, thread)
-	assert.Empty(o.t, snap.Mail, thread)
+	until(ctx, func() bool { return o.t.Failed() || o.settled(ctx, thread) })
+	if o.t.Failed() {
+		return
+	}
+	snap, err := o.g.State(ctx, thread)
+	assert.NoError(o.t, err)
+	slices.Sort(snap.State.Firings) // of different schedules
+	assert.Equal(o.t, inbox{Turns: sent, Steers: sent, Signals: sent, Firings: fired}, snap.State, thread)
 	assert.NoError(o.t, o.g.Verify(ctx, thread))
 	for request, live := range followed {
 		o.checkEvents(thread+" "+request, live, o.follow(ctx, thread, request, 0))
 	}
+}
+
+// settled reports whether a thread has nothing left to do. It looks in the order in which a
+// firing travels, so that none can slip past.
+func (o *office) settled(ctx context.Context, thread string) bool {
+	schedules, err := o.g.Schedules(ctx)
+	if err != nil || slices.ContainsFunc(schedules, func(s graph.ScheduleStatus) bool { return s.Next.Before(time.Now()) }) {
+		return false
+	}
+	mail, err := o.g.Mail(ctx, thread)
+	if err != nil || len(mail) > 0 {
+		return false
+	}
+	snap, err := o.g.State(ctx, thread)
+	return err == nil && snap.Status == graph.Done
+}
+
+// schedule stores a schedule, and goes behind the graph's back to make it due, since the
+// soonest that one comes due by itself is a minute away.
+func (o *office) schedule(ctx context.Context, thread string, n int) error {
+	s := graph.Schedule{Name: fmt.Sprint(thread, "-", n), Cron: "@yearly", Thread: thread}
+	if err := o.g.Schedule(ctx, s, func(in *inbox) { in.Firings = []int{n} }); err != nil {
+		return err
+	}
+	l := checkpoint.Lease{Thread: "belay:schedule:" + s.Name, Token: "test"}
+	var box checkpoint.Thread
+	var err error
+	until(ctx, func() bool {
+		box, err = o.g.Store().Claim(ctx, l, patience, true)
+		return !errors.Is(err, checkpoint.ErrBusy)
+	})
+	if err != nil {
+		return err
+	}
+	lastYear := time.Now().AddDate(-1, 0, 0)
+	return o.g.Store().Append(ctx, l, checkpoint.Write{Park: map[string]time.Time{box.Inbox[0].ID: lastYear}, Release: true})
 }
 
 // send posts each message twice, as a client that missed the reply would.

@@ -22,6 +22,7 @@ type inbox struct {
 	Turns   []int `belay:"append"`
 	Steers  []int `belay:"append"`
 	Signals []int `belay:"append"`
+	Firings []int `belay:"append"`
 }
 
 var words = []string{"one", "two", "three"}
