@@ -131,12 +131,7 @@ func (m *memory) release(t *memoryThread) {
 }
 
 func (m *memory) Delete(_ context.Context, l Lease) error {
-	return m.leased(l, func(t *memoryThread) {
-		m.remove(t)
-		for _, msg := range m.mailbox(t.ID) {
-			m.discard(msg)
-		}
-	})
+	return m.leased(l, m.remove)
 }
 
 func (m *memory) remove(t *memoryThread) {

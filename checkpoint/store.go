@@ -56,7 +56,7 @@ type Store interface {
 	// this Incarnation, and ErrConflict unless First <= r.Seq <= Last.
 	Compact(ctx context.Context, thread, incarnation string, r Record) error
 
-	// Delete removes the leased thread and its mail.
+	// Delete removes the leased thread. It leaves the mail, some of which may be newer than the lease.
 	Delete(ctx context.Context, l Lease) error
 
 	Mailroom

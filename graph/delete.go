@@ -37,7 +37,7 @@ func (ts *Threads) delete(ctx context.Context, thread string) error {
 			return err
 		}
 	}
-	items, err := ts.destroy(ctx, s)
+	items, err := ts.destroy(ctx, s, row.Inbox)
 	if err == nil && row.Last == 0 && len(row.Inbox) == 0 && items == 0 {
 		return ErrNotFound
 	}
@@ -59,13 +59,13 @@ func (ts *Threads) checkSettled(ctx context.Context, thread string) error {
 
 // destroy removes a leased thread, and counts its items. They go first, since only the thread
 // leads to them.
-func (ts *Threads) destroy(ctx context.Context, s *session.Session) (items int, err error) {
+func (ts *Threads) destroy(ctx context.Context, s *session.Session, mail []checkpoint.Message) (items int, err error) {
 	ts.recent.take(s.ID())
 	items, err = removeItems(ctx, ts.store, itemkey.Thread(s.ID()))
 	if err != nil {
 		return items, err
 	}
-	return items, s.Delete(ctx)
+	return items, s.Delete(ctx, mail)
 }
 
 // removeItems removes the items whose keys have the prefix, and counts them.

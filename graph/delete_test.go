@@ -165,3 +165,26 @@ func TestExpireKeepsAThreadWithAQueuedTurn(t *testing.T) {
 		require.Subset(t, contents(t, store), []string{"thread early", "thread late", "item " + itemkey.Thread("early") + "0"})
 	})
 }
+
+// beforeDelete calls a function just before each Delete.
+type beforeDelete struct {
+	checkpoint.Store
+	call func()
+}
+
+func (s *beforeDelete) Delete(ctx context.Context, l checkpoint.Lease) error {
+	s.call()
+	return s.Store.Delete(ctx, l)
+}
+
+func TestATurnThatComesAsItsThreadExpiresIsNotLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, store := t.Context(), &beforeDelete{Store: checkpoint.NewMemory()}
+		g := newDiary(t, store, leaveAlone)
+		must(g.Run(ctx, "t", entry("old")))
+		store.call = func() { must(g.Enqueue(ctx, "t", entry("new"))) }
+		time.Sleep(2 * time.Hour)
+		require.Equal(t, 1, must(g.Expire(ctx, time.Hour)))
+		require.Equal(t, []string{"new"}, must(g.Drive(ctx, "t")).State.Entries)
+	})
+}

@@ -134,7 +134,7 @@ func (e *erasure) remove(ctx context.Context, id string) (removed Erased, _ erro
 	if err != nil {
 		return removed, err
 	}
-	removed.Items, err = e.ts.destroy(ctx, s)
+	removed.Items, err = e.ts.destroy(ctx, s, row.Inbox)
 	switch {
 	case err != nil:
 	case isSchedule(id):

@@ -94,12 +94,13 @@ func (c *claim) expire(ctx context.Context, cutoff time.Time) (bool, error) {
 	if _, err := removeItems(ctx, c.Store(), itemkey.Thread(c.ID())); err != nil {
 		return false, err
 	}
-	// Posting needs no lease, so a turn may have come since the claim.
+	// Posting needs no lease, so a turn may have come since the claim. One that comes later still
+	// begins a new thread.
 	late, err := c.NewMail()
 	if err != nil || slices.ContainsFunc(late, func(m checkpoint.Message) bool { return m.Opens }) {
 		return false, err
 	}
-	err = c.Delete(ctx)
+	err = c.Delete(ctx, append(late, c.row.Inbox...))
 	return err == nil, err
 }
 

@@ -208,7 +208,7 @@ func (ts *Threads) ResumeSchedule(ctx context.Context, name string) error {
 
 // RemoveSchedule removes a schedule. The turns that it has enqueued stay.
 func (ts *Threads) RemoveSchedule(ctx context.Context, name string) error {
-	return ts.changeSchedule(ctx, name, func(box *scheduleBox) error { return box.Delete(ctx) })
+	return ts.changeSchedule(ctx, name, func(box *scheduleBox) error { return box.Delete(ctx, box.messages) })
 }
 
 func (ts *Threads) changeSchedule(ctx context.Context, name string, change func(*scheduleBox) error) error {

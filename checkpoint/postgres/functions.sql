@@ -128,7 +128,6 @@ BEGIN
 		FOR label IN SELECT * FROM jsonb_each_text(t.labels) LOOP
 			DELETE FROM belay.labels WHERE key = label.key AND value = label.value AND updated = t.updated AND name = t.name;
 		END LOOP;
-		DELETE FROM belay.mail WHERE thread = c.name;
 		DELETE FROM belay.records WHERE thread = t.id;
 		DELETE FROM belay.threads WHERE name = c.name;
 	END IF;

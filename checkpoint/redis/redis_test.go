@@ -148,8 +148,9 @@ func TestFullServerRefusesAWriteWholeAndCanBeEmptied(t *testing.T) {
 	require.Equal(t, before, after)
 
 	for _, l.Thread = range []string{"t", "unborn"} {
-		_, err = s.Claim(ctx, l, time.Hour, true)
+		row, err := s.Claim(ctx, l, time.Hour, true)
 		require.NoError(t, err)
+		require.NoError(t, s.Append(ctx, l, checkpoint.Write{Ack: []string{row.Inbox[0].ID}}))
 		require.NoError(t, s.Delete(ctx, l))
 	}
 	require.ElementsMatch(t, []string{"{belay}:version", "{belay}:posts"}, admin.Keys(ctx, "*").Val())

@@ -62,7 +62,6 @@ function api.release(id, token) return leased(id, token, release) end
 function api.delete(id, token)
 	return leased(id, token, function(t)
 		remove(t)
-		for _, place in ipairs(mailbox(id)) do discard_message(message_at(place)) end
 		notify('released', id)
 	end)
 end

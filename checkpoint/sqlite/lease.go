@@ -75,13 +75,7 @@ func (w *writer) release(l checkpoint.Lease) error {
 }
 
 func (s *store) Delete(ctx context.Context, l checkpoint.Lease) error {
-	return s.write(ctx, 0, change{apply: func(w *writer) error {
-		if err := w.remove(l); err != nil {
-			return err
-		}
-		w.exec(`DELETE FROM mail WHERE thread = ?`, l.Thread)
-		return nil
-	}})
+	return s.write(ctx, 0, change{apply: func(w *writer) error { return w.remove(l) }})
 }
 
 // remove deletes a thread, and leaves its mail.

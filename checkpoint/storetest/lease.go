@@ -106,7 +106,6 @@ var leaseChecks = []check{
 		labels := map[string]string{"k": "v"}
 		old := s.start("t")
 		s.append(old, summarized(write(1, "a", "b"), checkpoint.Summary{Graph: "g", Status: "s", Labels: labels, Wake: past}))
-		s.post(letter("t", "m"))
 		s.NoError(s.Delete(ctx, old))
 		s.ErrorIs(errorOf(s.Thread(ctx, "t")), checkpoint.ErrNotFound)
 		s.lost(old, 3)

@@ -241,14 +241,12 @@ var mailChecks = []check{
 		s.mails(allMail, "parked")
 		s.lists(checkpoint.Query{Due: true})
 	}},
-	{"DeleteRemovesTheMailOfAnEmptyThread", func(ctx context.Context, s *subject) {
-		s.post(message{Thread: "t", ID: "m", Graph: "g", Owner: "ann", Opens: true})
-		s.post(letter("tt", "other"))
-		s.NoError(s.Delete(ctx, s.start("t")))
-		s.mails(allMail, "other")
-		s.mails(checkpoint.MailQuery{Owner: "ann"})
-		s.lists(checkpoint.Query{Due: true}, "tt")
-		s.fills(letter("t", "m"), "", "")
+	{"DeleteLeavesTheMail", func(ctx context.Context, s *subject) {
+		l := s.start("t", "a")
+		s.post(letter("t", "late"))
+		s.NoError(s.Delete(ctx, l))
+		s.mails(allMail, "late")
+		s.lists(checkpoint.Query{Due: true}, "t")
 	}},
 	{"EveryFieldOfAQueryMustMatch", func(_ context.Context, s *subject) {
 		s.start("a/1")

@@ -148,8 +148,17 @@ func (s *Session) Amend(ctx context.Context, w checkpoint.Write) error {
 	return Retry().Do(ctx, func(ctx context.Context) error { return s.store.Append(ctx, s.lease, w) })
 }
 
-// Delete removes the thread, and the lease with it.
-func (s *Session) Delete(ctx context.Context) error {
+// Delete removes the thread, the lease and these messages. Any that came later stay.
+func (s *Session) Delete(ctx context.Context, mail []checkpoint.Message) error {
+	var w checkpoint.Write
+	for _, m := range mail {
+		w.Ack = append(w.Ack, m.ID)
+	}
+	if len(mail) > 0 {
+		if err := s.Amend(ctx, w); err != nil {
+			return err
+		}
+	}
 	if err := s.store.Delete(ctx, s.lease); err != nil {
 		return err
 	}

@@ -59,11 +59,28 @@ func parseLine(line string) (*cron.SpecSchedule, error) {
 
 // Next returns the first firing after t.
 func (tt Timetable) Next(t time.Time) time.Time {
+	const everyHour = 1<<24 - 1
+	if tt.line.Hour&everyHour == everyHour {
+		return tt.nextOfInterval(t)
+	}
 	for reading := t.Add(tt.offset(t)); ; {
 		reading = tt.line.Next(reading)
 		if at := tt.moment(reading); at.After(t) {
 			return at.UTC()
 		}
+	}
+}
+
+// nextOfInterval is Next for a line that names no hour. It keeps its pace when the clocks change.
+func (tt Timetable) nextOfInterval(t time.Time) time.Time {
+	for within := t; ; {
+		offset := tt.offset(within)
+		at := tt.line.Next(t.Add(offset)).Add(-offset)
+		_, change := within.In(tt.zone).ZoneBounds()
+		if change.IsZero() || at.Before(change) {
+			return at.UTC()
+		}
+		t, within = change.Add(-time.Second), change
 	}
 }
 
