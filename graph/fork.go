@@ -105,6 +105,7 @@ func (ts *Threads) planFork(ctx context.Context, c *claim, checkpoint int64, cfg
 		return nil, nil, err
 	}
 	op.Request, op.Limits, op.Taken = cfg.request, cfg.limits, from.Root.Taken
+	op.Steered = slices.ContainsFunc(from.Root.Children, func(v *journal.Scope) bool { return v.Steered })
 	op.Limits.Steps = cmp.Or(op.Limits.Steps, from.Run.Limits.Steps)
 	op.Plan.Hold = slices.ContainsFunc(op.Plan.Next, func(next journal.Trigger) bool { return slices.Contains(op.Limits.Before, next.Node) })
 	return ops, op, nil

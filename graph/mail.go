@@ -61,6 +61,9 @@ func viewMail(thread string, t *journal.Thread, letters []*journal.Letter) (list
 		_, noted := t.Noted[l.ID]
 		switch {
 		case noted, l.Turn != nil && t.Seen(l.Request): // a repeat
+		case l.Signal != nil && decide.Misaddressed(t, l):
+			m.Kind, m.Name, m.Problem = MailSignal, l.Signal.Name, ErrWrongOwner.Error()
+			list = append(list, m)
 		case l.Signal != nil:
 			signal(journal.Signal{Request: l.Request, Name: l.Signal.Name, Posted: l.Posted}, l.Signal.Value)
 		case l.Turn != nil:

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
@@ -228,4 +229,11 @@ func inSchedule(name string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("schedule %q: %w", name, err)
+}
+
+func merged(labels, more map[string]string) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, labels)
+	maps.Copy(all, more)
+	return all
 }

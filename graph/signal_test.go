@@ -277,3 +277,49 @@ func TestAcceptedMailIsAppliedOnceAndInOrderThroughCrashes(t *testing.T) {
 		})
 	}
 }
+
+func TestEarlySignalIsNotForAnotherOwnersThread(t *testing.T) {
+	bubble(t, func(w *world) {
+		g := w.compile(single(awaits))
+		defer w.working(g)()
+		require.NoError(w, g.Signal(w.ctx, "t", "paid", "bob's", ownedBy("bob")))
+		w.says(g, "1", ownedBy("ann"))
+		snap := w.is(graph.Waiting)(w.result(g, "1"))
+		require.Len(w, snap.Mail, 1)
+		assert.Equal(w, graph.ErrWrongOwner.Error(), snap.Mail[0].Problem)
+		require.NoError(w, g.Signal(w.ctx, "t", "paid", "ann's", ownedBy("ann")))
+		w.ends(g, "1", "1 ann's")
+	})
+}
+
+func TestSignalDoesNotExpireWhileATurnIsQueued(t *testing.T) {
+	bubble(t, func(w *world) {
+		g := w.compile(single(awaits))
+		w.pays(g, "a")
+		w.says(g, "1", graph.NotBefore(time.Now().Add(40*24*time.Hour)))
+		for range 2 {
+			stop := w.working(g)
+			pass(time.Minute)
+			stop()
+			pass(35 * 24 * time.Hour)
+		}
+		defer w.working(g)()
+		w.ends(g, "1", "1 a")
+	})
+}
+
+func TestForkTakesBackTheSignalsThatItsCheckpointHad(t *testing.T) {
+	bubble(t, func(w *world) {
+		b := graph.New[doc]("g")
+		b.Node("await", awaits)
+		b.Node("fail", w.once(failing))
+		line(b, "await", "fail")
+		g := w.compile(b)
+		w.pays(g, "a")
+		taken := w.fails(graph.Failed, errBoom)(g.Run(w.ctx, "t", nil)).Checkpoint
+		require.NoError(w, g.Cancel(w.ctx, "t"))
+		w.is(graph.Running)(g.Fork(w.ctx, "t", taken, nil))
+		assert.Equal(w, []string{"a"}, w.is(graph.Done)(g.Resume(w.ctx, "t")).State.Log)
+		assert.Empty(w, w.unapplied(g))
+	})
+}

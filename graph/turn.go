@@ -3,7 +3,6 @@ package graph
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"slices"
 
 	"github.com/belay-go/belay/internal/decide"
@@ -75,9 +74,6 @@ func (r *request[S]) overlay(turn *journal.Turn) ([]byte, error) {
 func (r *request[S]) beginTurn(l *journal.Letter) (err error) {
 	t, turn := r.thread, l.Turn
 	superseded := decide.Superseded(l, r.mail(), engine.Now())
-	if err := checkLabels(merged(t.Labels, turn.Labels)); err != nil {
-		return refusal{err}
-	}
 	var fork []journal.Op
 	if turn.From != 0 {
 		fork, err = r.forkFor(l)
@@ -110,13 +106,6 @@ func (r *request[S]) beginTurn(l *journal.Letter) (err error) {
 	}
 	r.begun.Repeats = turn.Repeats
 	return r.accept(l, superseded, r.begun)
-}
-
-func merged(labels, more map[string]string) map[string]string {
-	all := map[string]string{}
-	maps.Copy(all, labels)
-	maps.Copy(all, more)
-	return all
 }
 
 func (r *request[S]) forkFor(l *journal.Letter) ([]journal.Op, error) {

@@ -400,3 +400,44 @@ func TestSteeringWaitsBesideAQuestion(t *testing.T) {
 		w.ends(g, "s", "yes s b")
 	})
 }
+
+func TestSteeringWithTooManyLabelsIsRefusedAndTheRunGoesOn(t *testing.T) {
+	labels := func(prefix string) (opts []graph.RunOption) {
+		for i := range checkpoint.MaxLabels {
+			opts = append(opts, graph.Label(prefix+strconv.Itoa(i), "x"))
+		}
+		return opts
+	}
+	bubble(t, func(w *world) {
+		g := w.compile(w.chain("a", "b"))
+		w.says(g, "1", labels("a")...)
+		w.says(g, "s", append(labels("b"), graph.Steer())...)
+		defer w.working(g)()
+		w.ends(g, "1", "1 a b")
+		assert.ErrorContains(w, errOf(w.result(g, "s")), "labels")
+	})
+}
+
+func TestDelayedSupersedeStrikesWhenItIsDue(t *testing.T) {
+	for status := range holdups {
+		bubble(t, func(w *world) {
+			g, _ := w.heldUp(status)
+			w.says(g, "2", graph.Supersede(), graph.NotBefore(time.Now().Add(20*time.Second)))
+			pass(19 * time.Second)
+			assert.Equal(w, []string{"2"}, w.unapplied(g), status)
+			pass(10 * time.Second)
+			assert.Empty(w, w.unapplied(g), status)
+			w.ends(g, "2", "1 2")
+		})
+	}
+}
+
+func TestRunWithSupersedeDropsTheQueuedTurns(t *testing.T) {
+	bubble(t, func(w *world) {
+		g := w.compile(w.chain("n"))
+		w.says(g, "1")
+		w.is(graph.Done)(g.Run(w.ctx, "t", saying("2"), graph.Supersede()))
+		w.fails(graph.Cancelled, graph.ErrCancelled)(w.result(g, "1"))
+		assert.Empty(w, w.unapplied(g))
+	})
+}

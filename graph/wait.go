@@ -17,7 +17,8 @@ import (
 // Wait returns, as Run would, once the run that took a request has ended or needs someone. It
 // works from any process, and waits through sleeps. It also returns if the request is queued
 // behind a run that needs someone: the snapshot is then of that run, and lists the request in
-// its Mail. A turn that was withdrawn or superseded is Cancelled.
+// its Mail. A turn that was withdrawn or superseded is Cancelled, or ErrNotFound if it was
+// withdrawn before its thread began.
 func (g *Graph[S]) Wait(ctx context.Context, thread, request string) (Snapshot[S], error) {
 	if err := cmp.Or(g.check(thread), checkName("the request id", request)); err != nil {
 		return Snapshot[S]{Thread: thread}, engine.InThread(thread, err)

@@ -140,3 +140,38 @@ func TestToolAwaitsASignalThatACancelledTurnHadTaken(t *testing.T) {
 		assert.Empty(t, mail)
 	})
 }
+
+func TestRefusedSteeringReachesNoModelAfterAnOutageOrAFork(t *testing.T) {
+	for _, then := range []string{"outage", "fork"} {
+		bubble(t, then, func(t *testing.T) {
+			var r *rig
+			down := then == "outage"
+			model := llmtest.NewModel(func(req llm.Request) llmtest.Reply {
+				assert.NotContains(t, outline(req.Messages), "casino")
+				if down {
+					return llmtest.Reply{Err: errDown}
+				}
+				return done
+			})
+			r = configRig(t, node.AgentConfig{Model: model, Before: "before", FixedReply: "Sorry.", InputGuards: []node.Guard{node.BlockWords("casino")}})
+			r.b.Node("before", func(_ context.Context, c *Case) error {
+				if len(c.Messages) == 1 {
+					r.steer("casino")
+					r.steer("also")
+				}
+				return nil
+			})
+			r.b.Edge("before", node.ModelNode)
+			r.say("go")
+			down = false
+			if then == "fork" {
+				history, err := r.graph().History(t.Context(), thread, graph.Page{Limit: 2})
+				require.NoError(t, err)
+				_, err = r.graph().Fork(t.Context(), thread, history[1].ID, nil)
+				require.NoError(t, err)
+				r.resume()
+			}
+			assert.NotContains(t, outline(r.say("next").State.Messages), "casino")
+		})
+	}
+}

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"time"
 
@@ -52,7 +53,7 @@ func Deliver(t *journal.Thread, l *journal.Letter, mail []*journal.Letter, busy 
 	case l.Reply != nil:
 		return deliverReply(t, l, now)
 	case l.Signal != nil:
-		return deliverSignal(t, l, now)
+		return deliverSignal(t, l, mail, now)
 	}
 	return Delivery{}
 }
@@ -97,12 +98,17 @@ func withAnswer(t *journal.Thread, op *journal.Answer, now int64) []journal.Op {
 	return []journal.Op{op}
 }
 
-func deliverSignal(t *journal.Thread, l *journal.Letter, now int64) Delivery {
-	if t.Status == "" && span(l.Posted, now) >= SignalLifetime {
+// stray reports whether nothing shows that t will ever begin, and so its signals expire.
+func stray(t *journal.Thread, mail []*journal.Letter) bool {
+	return t.Status == "" && !slices.ContainsFunc(mail, func(l *journal.Letter) bool { return l.Turn != nil })
+}
+
+func deliverSignal(t *journal.Thread, l *journal.Letter, mail []*journal.Letter, now int64) Delivery {
+	if stray(t, mail) && span(l.Posted, now) >= SignalLifetime {
 		return consume(l)
 	}
 	for s := range t.Root.Current() {
-		if d := TakeSignal(s, l); d.Ops != nil {
+		if d := TakeSignal(t, s, l); d.Ops != nil {
 			return consume(l, append(withAnswer(t, d.Ops[0].(*journal.Answer), now), note(l))...)
 		}
 	}
@@ -113,8 +119,8 @@ func deliverSignal(t *journal.Thread, l *journal.Letter, now int64) Delivery {
 func Awaiting(s *journal.Scope) bool { return s.Asking() && s.Question.Signal != "" }
 
 // TakeSignal returns the delivery of l to s, if s awaits it and it fits.
-func TakeSignal(s *journal.Scope, l *journal.Letter) Delivery {
-	if l.Signal == nil {
+func TakeSignal(t *journal.Thread, s *journal.Scope, l *journal.Letter) Delivery {
+	if l.Signal == nil || Misaddressed(t, l) {
 		return Delivery{}
 	}
 	signal := journal.Signal{Request: l.Request, Name: l.Signal.Name, Posted: l.Posted}
@@ -122,6 +128,12 @@ func TakeSignal(s *journal.Scope, l *journal.Letter) Delivery {
 		return consume(l, op, note(l))
 	}
 	return Delivery{}
+}
+
+// Misaddressed reports whether a signal names an owner other than t's, as one that came
+// before t began can.
+func Misaddressed(t *journal.Thread, l *journal.Letter) bool {
+	return t.Status != "" && l.Owner != "" && l.Owner != t.Labels[checkpoint.OwnerLabel]
 }
 
 // TakeOffered returns the operation by which s takes a signal that is on offer again, or nil.
@@ -192,7 +204,7 @@ func Wakes(t *journal.Thread, mail []*journal.Letter, now int64) map[string]int6
 			wake = 0
 		case l.Turn != nil && l.Turn.NotBefore > now:
 			wake = l.Turn.NotBefore
-		case l.Signal != nil && t.Status == "":
+		case l.Signal != nil && stray(t, mail):
 			wake = After(l.Posted, SignalLifetime)
 		}
 		wakes[l.ID] = wake
@@ -200,8 +212,9 @@ func Wakes(t *journal.Thread, mail []*journal.Letter, now int64) map[string]int6
 	return wakes
 }
 
-// foreign refuses a turn that raced with the one that fixed its thread's graph and owner.
-func foreign(t *journal.Thread, l *journal.Letter) error {
+// unfit refuses a turn that raced with the one that fixed its thread's graph and owner, or
+// whose labels the store would refuse.
+func unfit(t *journal.Thread, l *journal.Letter) error {
 	owner, named := l.Turn.Labels[checkpoint.OwnerLabel]
 	switch {
 	case t.Status == "":
@@ -210,6 +223,15 @@ func foreign(t *journal.Thread, l *journal.Letter) error {
 		return ErrWrongOwner
 	case l.Graph != t.Graph:
 		return ErrMismatch
+	}
+	labels := len(t.Labels)
+	for key := range l.Turn.Labels {
+		if _, has := t.Labels[key]; !has {
+			labels++
+		}
+	}
+	if labels > checkpoint.MaxLabels {
+		return fmt.Errorf("%w: the thread would have %d labels, and the limit is %d", checkpoint.ErrInvalid, labels, checkpoint.MaxLabels)
 	}
 	return nil
 }

@@ -25,7 +25,7 @@ func TestRulesUseNoClockIOOrLock(t *testing.T) {
 		"time":       {"Duration", "UnixMicro", "Microsecond", "Millisecond", "Second", "Minute", "Hour"},
 		"fmt":        {"Errorf", "Sprintf"},
 		"json":       {"RawMessage"},
-		"checkpoint": {"OwnerLabel"},
+		"checkpoint": {"OwnerLabel", "MaxLabels", "ErrInvalid"},
 	}
 	files := token.NewFileSet()
 	for _, name := range pkg.GoFiles {

@@ -13,8 +13,8 @@ func deliverTurn(t *journal.Thread, l *journal.Letter, now int64) Delivery {
 	switch {
 	case t.Seen(l.Request):
 		return consume(l)
-	case foreign(t, l) != nil:
-		return Delivery{Refuse: foreign(t, l)}
+	case unfit(t, l) != nil:
+		return Delivery{Refuse: unfit(t, l)}
 	case turn.IdleAt != nil && *turn.IdleAt != t.Drives:
 		return Delivery{Refuse: fmt.Errorf("%w: another request came first", ErrUnfinished)}
 	}
@@ -105,7 +105,7 @@ func Superseded(l *journal.Letter, mail []*journal.Letter, now int64) []*journal
 // Steering returns the turns that join t's run before its current step.
 func Steering(t *journal.Thread, mail []*journal.Letter, now int64) (steers []*journal.Letter) {
 	for _, l := range Queue(mail, now) {
-		if l.Turn.Steer && l.Turn.NotBefore <= now && !t.Seen(l.Request) && foreign(t, l) == nil {
+		if l.Turn.Steer && l.Turn.NotBefore <= now && !t.Seen(l.Request) && unfit(t, l) == nil {
 			steers = append(steers, l)
 		}
 	}

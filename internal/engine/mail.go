@@ -139,7 +139,7 @@ func (f *frame[S]) steer(visits []*journal.Scope) error {
 		var op *journal.Edit
 		var head int64
 		err = f.a.commit(func(tx session.Tx) error {
-			if slices.Contains(tx.Mail(), l) {
+			if slices.Contains(decide.Steering(tx.Thread, tx.Mail(), Now()), l) {
 				op = NewEdit(tx.Root)
 				op.Prev, op.Delta = tx.Head, delta
 				tx.Record(op, decide.Accept(l, true))
@@ -199,7 +199,7 @@ func takeSignal(tx session.Tx, s *journal.Scope) {
 		return
 	}
 	for _, l := range tx.Mail() {
-		if _, repeated := tx.Noted[l.ID]; !repeated && Apply(tx, decide.TakeSignal(s, l)) {
+		if _, repeated := tx.Noted[l.ID]; !repeated && Apply(tx, decide.TakeSignal(tx.Thread, s, l)) {
 			return
 		}
 	}

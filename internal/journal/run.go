@@ -273,6 +273,7 @@ type Fork struct {
 	Questioned []Call   `cbor:"24,keyasint,omitempty"` // in the turn that it continues
 	Closes     []string `cbor:"25,keyasint,omitempty"` // the unclaimed effects that, in its past, a finished turn holds
 	Taken      []Signal `cbor:"20,keyasint,omitempty"` // the signals of its own past
+	Steered    bool     `cbor:"30,keyasint,omitempty"` // as its first visits were
 	Planned    int64    `cbor:"26,keyasint,omitempty"` // the record that first decided on its visits, if that is not Prev
 	run1
 }
@@ -310,7 +311,7 @@ func (op *Fork) apply(t *Thread) error {
 	t.Root.Frame.change(op.Delta)
 	err := t.advance(t.Root, op.Plan, op.At)
 	for _, v := range t.Root.Children {
-		v.Planned = cmp.Or(op.Planned, op.Prev)
+		v.Planned, v.Steered = cmp.Or(op.Planned, op.Prev), op.Steered
 	}
 	return err
 }
