@@ -18,7 +18,10 @@ func ExampleGraph_Follow() {
 	must(g.Drive(ctx, "t"))
 
 	from := request
-	for e := range g.Follow(ctx, "t", from) {
+	for e, err := range g.Follow(ctx, "t", from) {
+		if err != nil {
+			fmt.Println(err)
+		}
 		from = e.Cursor
 		if e.Kind == graph.Token {
 			fmt.Print(e.Data)
