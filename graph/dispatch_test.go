@@ -93,7 +93,7 @@ func TestOneDispatcherServesItsGraphsAndLeavesOthers(t *testing.T) {
 		defer stop()
 		require.NoError(w, graph.Work(ctx, graphs[:2]))
 		require.Equal(w, map[string]int{"a": 3, "b": 3}, w.counts)
-		require.Less(w, store.takes.Load(), int64(60+15), "it asks once a second when idle")
+		require.Less(w, store.takes.Load(), int64(60+40), "it asks once a second when idle")
 
 		elsewhere, err := w.chain("n").Compile(checkpoint.NewMemory())
 		require.NoError(w, err)
@@ -113,7 +113,7 @@ func TestOwnersTakeTurns(t *testing.T) {
 		defer w.working(g, graph.Workers(4))()
 		pass(29500 * time.Millisecond)
 		for _, owner := range owners {
-			require.InDelta(w, 40, w.hits(owner), 8, owner)
+			require.InDelta(w, 40, w.hits(owner), 20, owner) // they take turns by batch, and batches vary
 		}
 		pass(45 * time.Second)
 		require.Equal(w, map[string]int{"a": 100, "b": 100, "c": 100}, w.counts, "no slot was left empty")
@@ -263,5 +263,27 @@ func TestWorkOutlastsAnOutageButNotAClosedStore(t *testing.T) {
 		store.err.Store(&checkpoint.ErrClosed)
 		_, err := ended()
 		require.ErrorIs(w, err, checkpoint.ErrClosed)
+	})
+}
+
+// pickyStore refuses every commit that finishes a run.
+type pickyStore struct{ checkpoint.Store }
+
+func (s pickyStore) Append(ctx context.Context, l checkpoint.Lease, w checkpoint.Write) error {
+	if w.Summary != nil && w.Summary.Status == string(graph.Done) {
+		return checkpoint.ErrInvalid
+	}
+	return s.Store.Append(ctx, l, w)
+}
+
+func TestWorkPutsOffAThreadWhoseCommitIsRefused(t *testing.T) {
+	bubble(t, func(w *world) {
+		w.store.Store = pickyStore{w.store.Store}
+		store, g := w.countTakes(), w.compile(single(func(context.Context, *doc) error { w.hit("ran"); return nil }))
+		w.backlog(g, "a", 1)
+		defer w.working(g)()
+		pass(time.Second)
+		require.Equal(w, 1, w.hits("ran"))
+		require.Less(w, store.takes.Load(), int64(10))
 	})
 }

@@ -126,7 +126,7 @@ func (ts *Threads) signalsAfter(ctx context.Context, c *claim, from *journal.Thr
 			return nil, err
 		}
 		for _, op := range ops {
-			if answer, ok := op.(*journal.Answer); ok && answer.Signal != nil && c.thread.Noted[decide.SignalID(answer.Signal.Request)] != decide.Withdrawn {
+			if answer, ok := op.(*journal.Answer); ok && answer.Signal != nil && c.thread.Noted[answer.Signal.ID()] != decide.Withdrawn {
 				signal, _ := answer.Took()
 				signals = append(signals, signal)
 			}

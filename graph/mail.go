@@ -173,7 +173,7 @@ func (ts *Threads) withdraw(ctx context.Context, thread, request string) error {
 		return err
 	}
 	receipt := t.Receipt(request)
-	mark, noted := t.Noted[decide.SignalID(request)]
+	mark, noted := t.Noted[journal.Signal{Request: request, Name: mail[i].Name}.ID()]
 	if mail[i].Kind == MailSignal && noted && mark != decide.Withdrawn || mail[i].Kind != MailSignal && receipt != nil && receipt.Run != 0 {
 		return fmt.Errorf("%w: request %q has been applied", checkpoint.ErrConflict, request)
 	}
@@ -182,7 +182,7 @@ func (ts *Threads) withdraw(ctx context.Context, thread, request string) error {
 
 // Signal sends a thread a value, which its next Await of this name takes. It is kept whether
 // it comes early or late, even before the thread has begun. The value is anything that
-// encodes as JSON. With a RequestID, a repeat is dropped, and with an OwnerLabel, another
+// encodes as JSON. With a RequestID, a repeat of that name is dropped, and with an OwnerLabel, another
 // owner's thread refuses it.
 func (ts *Threads) Signal(ctx context.Context, thread, name string, value any, opts ...RunOption) error {
 	cfg, err := newRunConfig(methodSignal, opts)
@@ -197,7 +197,8 @@ func (ts *Threads) Signal(ctx context.Context, thread, name string, value any, o
 		return engine.InThread(thread, fmt.Errorf("%w: signal %q: %w", checkpoint.ErrInvalid, name, err))
 	}
 	request := cmp.Or(cfg.request, rand.Text())
-	l := &journal.Letter{ID: decide.SignalID(request), Request: request, Owner: cfg.labels[OwnerLabel], Signal: &journal.Signal{Name: name, Value: data}}
+	id := journal.Signal{Request: request, Name: name}.ID()
+	l := &journal.Letter{ID: id, Request: request, Owner: cfg.labels[OwnerLabel], Signal: &journal.Signal{Name: name, Value: data}}
 	_, err = ts.post(ctx, thread, l)
 	return engine.InThread(thread, err)
 }

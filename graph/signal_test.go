@@ -323,3 +323,23 @@ func TestForkTakesBackTheSignalsThatItsCheckpointHad(t *testing.T) {
 		assert.Empty(w, w.unapplied(g))
 	})
 }
+
+func TestOneRequestMaySendSignalsOfSeveralNames(t *testing.T) {
+	bubble(t, func(w *world) {
+		g := w.compile(single(func(ctx context.Context, d *doc) error {
+			for _, name := range []string{"paid", "shipped"} {
+				n, err := graph.Await[int](ctx, name)
+				if err != nil {
+					return err
+				}
+				d.Total += n
+			}
+			return nil
+		}))
+		for i, name := range []string{"paid", "shipped", "paid"} {
+			require.NoError(w, g.Signal(w.ctx, "t", name, i+1, graph.RequestID("event")))
+		}
+		require.Equal(w, 3, w.is(graph.Done)(g.Run(w.ctx, "t", nil)).State.Total)
+		require.Empty(w, must(g.Mail(w.ctx, "t")))
+	})
+}

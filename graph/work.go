@@ -166,7 +166,8 @@ func (g *Graph[S]) work(ctx context.Context, job *dispatch.Job) {
 	_, refused := errors.AsType[refusal](err)
 	stuck := r.stuck()
 	// A thread that is left unchanged is still due, as when the store's clock is ahead.
-	if stuck || r.driver == nil && r.Unchanged(job.Last) {
+	unchanged := r.driver == nil && r.Unchanged(job.Last)
+	if stuck || unchanged || errors.Is(r.Lost(), checkpoint.ErrInvalid) {
 		r.Snooze(job.Setback(), job.Inbox)
 	}
 	routine := []error{engine.ErrDrained, engine.ErrSuspect, ErrCancelled}

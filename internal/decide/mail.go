@@ -183,14 +183,13 @@ func Withdraw(t *journal.Thread, request string, mail []*journal.Letter, now int
 			d.Ops = append(d.Ops, &journal.Note{ID: l.ID, Mark: Withdrawn})
 		}
 	}
-	if slices.ContainsFunc(t.Offered, func(s journal.Signal) bool { return s.Request == request }) {
-		d.Ops = append(d.Ops, &journal.Offer{Withdraws: []string{request}}, &journal.Note{ID: SignalID(request), Mark: Withdrawn})
+	for _, s := range t.Offered {
+		if s.Request == request {
+			d.Ops = append(d.Ops, &journal.Offer{Withdraws: []string{s.ID()}}, &journal.Note{ID: s.ID(), Mark: Withdrawn})
+		}
 	}
 	return d
 }
-
-// SignalID is the ID of the message of a signal.
-func SignalID(request string) string { return "signal/" + request }
 
 // Wakes returns when each of the letters that wait should next make t due, as a
 // session.Sorter does.

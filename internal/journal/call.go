@@ -180,7 +180,7 @@ func (op *Answer) apply(t *Thread) error {
 	t.finish(s, op.Value)
 	if signal, ok := op.Took(); ok {
 		s.Taken = append(s.Taken, signal)
-		t.unoffer(signal.Request)
+		t.unoffer(signal.ID())
 	}
 	unpause(s)
 	mark(s)

@@ -132,6 +132,9 @@ func (op *Note) apply(t *Thread) error {
 
 // Work holds the signals that it has taken, as it does its effects, until its run ends.
 
+// ID is that of the signal's message. One event may send signals of several names.
+func (s Signal) ID() string { return "signal/" + Digest([]byte(s.Name)) + "/" + s.Request }
+
 // Signals returns those that s and all below it hold.
 func (s *Scope) Signals() (signals []Signal) {
 	for c := range s.All() {
@@ -162,16 +165,16 @@ func (op *Offer) apply(t *Thread) error {
 		}
 	}
 	for _, signal := range signals {
-		t.unoffer(signal.Request)
+		t.unoffer(signal.ID())
 		t.Offered = append(t.Offered, signal)
 	}
-	for _, request := range op.Withdraws {
-		t.unoffer(request)
+	for _, id := range op.Withdraws {
+		t.unoffer(id)
 	}
 	slices.SortStableFunc(t.Offered, func(a, b Signal) int { return cmp.Compare(a.Posted, b.Posted) })
 	return nil
 }
 
-func (t *Thread) unoffer(request string) {
-	t.Offered = slices.DeleteFunc(slices.Clone(t.Offered), func(s Signal) bool { return s.Request == request })
+func (t *Thread) unoffer(id string) {
+	t.Offered = slices.DeleteFunc(slices.Clone(t.Offered), func(s Signal) bool { return s.ID() == id })
 }

@@ -291,7 +291,7 @@ func (op *Fork) apply(t *Thread) error {
 	t.Root.Holds, t.Root.Taken = slices.Clip(op.Holds), slices.Clip(op.Taken)
 	t.Run.Questioned = slices.Clip(op.Questioned)
 	for _, signal := range op.Taken {
-		t.unoffer(signal.Request)
+		t.unoffer(signal.ID())
 	}
 	if op.Turn != 0 {
 		for _, e := range held {

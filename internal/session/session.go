@@ -171,7 +171,8 @@ func (s *Session) Close() {
 	var held bool
 	var parting *checkpoint.Write
 	s.With(func(Tx) {
-		held = !s.released
+		// After a failed write, nothing more can be stored. So a snooze lets the lease run out.
+		held = !s.released && (s.fault == nil || s.farewell == nil)
 		if held {
 			parting = s.parting()
 		}
