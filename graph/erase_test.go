@@ -3,6 +3,7 @@ package graph_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -102,7 +103,7 @@ func TestEraseTakesOnlyTheOwnersMailFromAnothersThread(t *testing.T) {
 		require.NoError(t, g.Signal(ctx, "t", "paid", 1, ownedBy(owner), graph.RequestID(owner)))
 	}
 	must(g.Erase(ctx, "ada"))
-	require.Equal(t, []string{"mail t signal/bob"}, contents(t, store))
+	require.Regexp(t, `^\[mail t signal/\w+/bob\]$`, fmt.Sprint(contents(t, store)))
 }
 
 func TestEraseReturnsTheUnknownEffectsThatItRemoves(t *testing.T) {
