@@ -175,6 +175,7 @@ func TestDeletionAndExpiryLeaveNoRows(t *testing.T) {
 	require.NoError(t, s.Append(ctx, l, checkpoint.Write{Seq: 2, Records: [][]byte{{}}, Summary: &checkpoint.Summary{Labels: map[string]string{"k": "w"}}}))
 	_, err := s.Post(ctx, checkpoint.Message{Thread: "t", ID: "m"})
 	require.NoError(t, err)
+	require.NoError(t, s.Append(ctx, l, checkpoint.Write{Ack: []string{"m"}}))
 	require.NoError(t, s.Delete(ctx, l))
 	for _, table := range []string{"threads", "records", "labels", "mail"} {
 		require.Zero(t, number(t, db, "SELECT count(*) FROM "+table), table)
