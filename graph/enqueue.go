@@ -41,13 +41,14 @@ func (g *Graph[S]) newTurn(input func(*S), cfg *runConfig) (*journal.Turn, error
 	turn := &journal.Turn{
 		Clear: cfg.clear, Labels: cfg.labels, Limits: cfg.limits, NotBefore: journal.Stored(cfg.notBefore),
 		Steer: cfg.steer, Supersede: cfg.supersede, Repeats: cfg.repeat,
-		Meta: terms.Meta, KeepPlace: terms.KeepPlace, Preempt: terms.Preempt, From: terms.From, Proceed: terms.Proceed,
+		Meta: terms.Meta, KeepPlace: terms.KeepPlace, Preempt: terms.Preempt, From: terms.From, Proceed: terms.Proceed || terms.Dismiss,
+		Append: terms.Append, Guest: terms.Guest, Dismiss: terms.Dismiss, Adopt: terms.Adopt, Ends: terms.Ends, Undo: terms.Undo,
 	}
 	switch {
 	case turn.Steer && (turn.Supersede || turn.Proceed || turn.From != 0):
 		return nil, fmt.Errorf("%w: a turn that steers cannot also supersede, proceed or fork", checkpoint.ErrInvalid)
-	case turn.Proceed && (turn.Supersede || turn.From != 0), cfg.answers != nil && !turn.Proceed:
-		return nil, fmt.Errorf("%w: an Answer goes with Proceed, and that with neither Supersede nor From", checkpoint.ErrInvalid)
+	case turn.Proceed && turn.Supersede, cfg.answers != nil && (!turn.Proceed || turn.From != 0):
+		return nil, fmt.Errorf("%w: an Answer goes with Proceed and without From, and Proceed without Supersede", checkpoint.ErrInvalid)
 	}
 	if err := checkLabels(turn.Labels); err != nil {
 		return nil, err
@@ -137,7 +138,7 @@ func (c *runConfig) checkMark(first string, l *journal.Letter) error {
 // rival has too, so that only the first is posted.
 func condition(l *journal.Letter, t *journal.Thread, letters []*journal.Letter, cfg *runConfig) (err error) {
 	if cfg.terms.IfIdle {
-		queued := slices.ContainsFunc(letters, func(l *journal.Letter) bool { return l.Turn != nil && !t.Seen(l.Request) })
+		queued := slices.ContainsFunc(letters, func(l *journal.Letter) bool { return l.Turn != nil && l.Turn.Ends == "" && !t.Seen(l.Request) })
 		if queued || !decide.Rests(t.Status) {
 			return fmt.Errorf("%w: the thread has a run under way or queued", ErrUnfinished)
 		}
@@ -182,8 +183,23 @@ type Terms struct {
 	// From is a checkpoint to Fork first. With no input, the turn is that fork.
 	From int64
 	// Proceed begins no run. It stores the input, if any, as Update would, and then goes on as
-	// Resume would, with any Answer.
+	// Resume would, with any Answer. With From, or after a cancel, the turn is a fork that has
+	// the input as its edit.
 	Proceed bool
+	// Append names slices of the state that the input adds to, whatever their tags.
+	Append []string
+	// Guest refuses, with ErrReserved, a turn that would Proceed with nothing, or Dismiss, while
+	// the run is Blocked or at a breakpoint that no guest's turn has set.
+	Guest bool
+	// Dismiss cancels the run that the turn finds, and begins none.
+	Dismiss bool
+	// Adopt makes the run that is under way the turn's own, and changes nothing else.
+	Adopt bool
+	// Ends is the request id of a turn whose run to cancel at once, if that is under way.
+	Ends string
+	// Undo then goes back to where that turn found the thread, before any other turn begins.
+	// It is dropped if that turn began no run, or has had an effect.
+	Undo bool
 }
 
 // OnTerms gives Enqueue its Terms.

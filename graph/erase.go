@@ -71,6 +71,9 @@ func (e *erasure) run(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := e.removeUnbegun(ctx); err != nil {
+		return err
+	}
 	for _, prefix := range itemkey.Owned(e.owner) {
 		removed, err := removeItems(ctx, e.ts.store, prefix)
 		e.Items += removed
@@ -79,6 +82,30 @@ func (e *erasure) run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// removeUnbegun removes the items of the threads that a server has made for the owner, and
+// that have had no turn.
+func (e *erasure) removeUnbegun(ctx context.Context) error {
+	const pageSize = 100
+	for after := ""; ; {
+		page, err := e.ts.store.Scan(ctx, itemkey.Unbegun(e.owner), after, pageSize)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		for _, it := range page {
+			after = it.Key
+			_, err := e.ts.row(ctx, string(it.Value))
+			if errors.Is(err, ErrNotFound) {
+				var removed int
+				removed, err = removeItems(ctx, e.ts.store, itemkey.Thread(string(it.Value)))
+				e.Items += removed
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
 }
 
 func (e *erasure) add(thread string, more Erased) {

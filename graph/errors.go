@@ -23,6 +23,7 @@ var (
 	ErrWrongOwner     = decide.ErrWrongOwner    // the thread's OwnerLabel is not the one given
 	ErrRequestReused  = decide.ErrRequestReused // see RequestID
 	ErrWouldRepeat    = decide.ErrWouldRepeat
+	ErrReserved       = decide.ErrReserved // see Terms.Guest
 
 	// ErrPaused is what a recorded call returns when the node cannot go on for
 	// now. The node returns it, and runs again later.

@@ -189,7 +189,7 @@ func (r *request[S]) launch(ops ...journal.Op) (err error) {
 	}
 	hooks.Keep = func(f journal.Finding) { r.g.keep(r.ctx, r.id, f) }
 	if r.cfg.dispatched {
-		hooks.Feed = feed.NewWriter(r.g.feed(r.id, r.thread), r.thread.Seq, r.g.settings.replay, func() { r.g.hub.Changed(r.id) })
+		hooks.Feed = feed.NewWriter(r.g.feed(r.id, r.thread), r.thread.Seq, cmp.Or(r.cfg.replay, r.g.settings.replay), func() { r.g.hub.Changed(r.id) })
 	}
 	r.driver = engine.NewDriver(r.ctx, r.Session, &r.g.settings.Shared, *hooks)
 	r.detach = r.g.hub.Attach(r.id, r.driver)

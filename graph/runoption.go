@@ -32,7 +32,8 @@ type runConfig struct {
 	terms     Terms
 	onTerms   bool
 
-	dispatched bool // its tokens are kept for followers
+	dispatched bool          // its tokens are kept for followers
+	replay     time.Duration // for so long, if set
 	hooks      engine.Hooks
 }
 

@@ -101,7 +101,11 @@ type Turn struct {
 	Request string
 	Meta    []byte // from its Terms
 	Posted  time.Time
-	Run     int // that took it, or 0 if it was withdrawn, superseded or refused
+	Run     int   // that took it, or 0 if it was withdrawn, superseded or refused
+	Start   int64 // the checkpoint from which that went on with it
+	// Sequel says that no one posted it. It stands for the work of a run with Meta that went on
+	// with no turn, as after an Answer, and has that Meta.
+	Sequel bool
 
 	// How the run next ended or came to need someone. Status is empty until it has.
 	Status     Status
@@ -118,7 +122,7 @@ func (ts *Threads) Turns(ctx context.Context, thread string) (turns []Turn, wait
 		return nil, nil, engine.InThread(thread, err)
 	}
 	for _, r := range t.Receipts {
-		turn := Turn{Request: r.Request, Meta: r.Meta, Posted: journal.Time(r.Posted), Run: r.Run, Checkpoint: r.Head}
+		turn := Turn{Request: r.Request, Meta: r.Meta, Posted: journal.Time(r.Posted), Run: r.Run, Start: r.Start, Sequel: r.Sequel, Checkpoint: r.Head}
 		if stop := r.Rest; stop != nil {
 			turn.Status, turn.Stopped, turn.Failure = Status(stop.Status), journal.Time(stop.At), engine.ViewFailure(stop.Failure)
 		}

@@ -147,7 +147,7 @@ func (g *Graph[S]) work(ctx context.Context, job *dispatch.Job) {
 		return
 	}
 	job.Slot.Reclaim(ctx)
-	r := &request[S]{ctx: ctx, g: g, id: job.ID, claim: g.adopt(ctx, job), cfg: &runConfig{dispatched: true}}
+	r := &request[S]{ctx: ctx, g: g, id: job.ID, claim: g.adopt(ctx, job), cfg: &runConfig{dispatched: true, replay: job.Host().Replay}}
 	r.cfg.hooks = engine.Hooks{Drain: job.Drain, Slot: job.Slot}
 	defer r.close()
 	select {
@@ -179,9 +179,12 @@ func (g *Graph[S]) work(ctx context.Context, job *dispatch.Job) {
 	if r.thread != nil && r.Lost() == nil {
 		e.Run, e.Status = r.thread.Run.Number, Status(r.thread.Status)
 	}
-	if !g.settings.Listeners.Any() {
+	if failed := job.Host().Failed; failed != nil {
+		failed(job.ID, err)
+	} else if !g.settings.Listeners.Any() {
 		Log(nil)(ctx, e)
-	} else if r.driver == nil { // else it has told them
+	}
+	if r.driver == nil { // else it has told them
 		g.settings.Listeners.Notify(ctx, e)
 	}
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"reflect"
-	"time"
 
 	"github.com/google/uuid"
 
@@ -45,7 +45,7 @@ func Graph[S any](g *graph.Graph[S], opts ...Option) Assistant {
 		return Assistant{err: fmt.Errorf("the state of graph %q is not a struct", g.Name())}
 	}
 	a := &agent{
-		Threads: g.Threads, engine: typed[S]{g}, name: g.Name(), id: assistantID(g.Name()),
+		Threads: g.Threads, engine: typed[S]{g}, workable: g, name: g.Name(), id: assistantID(g.Name()),
 		diagram: g.Diagram(), fields: fieldsOf(reflect.TypeFor[S]()),
 	}
 	for _, opt := range opts {
@@ -62,6 +62,7 @@ func assistantID(name string) string { return uuid.NewSHA1(uuid.NameSpaceOID, []
 type agent struct {
 	*graph.Threads
 	engine
+	workable graph.Workable
 	name, id string
 	diagram  graph.Diagram
 	fields   fields
@@ -75,8 +76,8 @@ type edit func(state reflect.Value)
 
 // An engine has the methods of a graph.Graph that depend on its state's type.
 type engine interface {
-	run(ctx context.Context, thread string, input edit, opts ...graph.RunOption) (snapshot, error)
-	resume(ctx context.Context, thread string, opts ...graph.RunOption) (snapshot, error)
+	enqueue(ctx context.Context, thread string, input edit, opts ...graph.RunOption) error
+	follow(ctx context.Context, thread, request string) iter.Seq2[event, error]
 	drive(ctx context.Context, thread string, opts ...graph.RunOption) (snapshot, error)
 	fork(ctx context.Context, thread string, checkpoint int64, change edit, opts ...graph.RunOption) (snapshot, error)
 	update(ctx context.Context, thread string, change edit) (snapshot, error)
@@ -89,10 +90,8 @@ type snapshot struct {
 	status     graph.Status
 	checkpoint int64
 	request    string
-	breakpoint bool
 	next       []string
 	questions  []graph.Question
-	wake       time.Time
 	effects    []graph.EffectRecord
 	failure    *graph.Failure
 }
@@ -101,8 +100,8 @@ type typed[S any] struct{ g *graph.Graph[S] }
 
 func erase[S any](s graph.Snapshot[S], err error) (snapshot, error) {
 	return snapshot{
-		state: reflect.ValueOf(&s.State).Elem(), status: s.Status, checkpoint: s.Checkpoint, request: s.RequestID, breakpoint: s.Breakpoint,
-		next: s.Next, questions: s.Questions, wake: s.Wake, effects: s.Effects, failure: s.Failure,
+		state: reflect.ValueOf(&s.State).Elem(), status: s.Status, checkpoint: s.Checkpoint, request: s.RequestID,
+		next: s.Next, questions: s.Questions, effects: s.Effects, failure: s.Failure,
 	}, err
 }
 
@@ -113,12 +112,30 @@ func (typed[S]) bind(change edit) func(*S) {
 	return func(s *S) { change(reflect.ValueOf(s).Elem()) }
 }
 
-func (t typed[S]) run(ctx context.Context, thread string, input edit, opts ...graph.RunOption) (snapshot, error) {
-	return erase(t.g.Run(ctx, thread, t.bind(input), opts...))
+func (t typed[S]) enqueue(ctx context.Context, thread string, input edit, opts ...graph.RunOption) error {
+	_, err := t.g.Enqueue(ctx, thread, t.bind(input), opts...)
+	return err
 }
 
-func (t typed[S]) resume(ctx context.Context, thread string, opts ...graph.RunOption) (snapshot, error) {
-	return erase(t.g.Resume(ctx, thread, opts...))
+// An event is a graph.Streamed, whose Data is the state at a checkpoint.
+type event struct {
+	graph.Event
+	snap snapshot // of a RunStopped
+}
+
+// follow yields an error only if it cannot go on. A run's own is in its RunStopped.
+func (t typed[S]) follow(ctx context.Context, thread, request string) iter.Seq2[event, error] {
+	return func(yield func(event, error) bool) {
+		for item, err := range t.g.Follow(ctx, thread, request) {
+			e := event{Event: item.Event}
+			if item.Snapshot != nil {
+				e.snap, err = erase(*item.Snapshot, nil)
+			}
+			if !yield(e, err) {
+				return
+			}
+		}
+	}
 }
 
 func (t typed[S]) drive(ctx context.Context, thread string, opts ...graph.RunOption) (snapshot, error) {

@@ -8,8 +8,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/google/jsonschema-go/jsonschema"
-
 	"github.com/belay-go/belay/graph"
 	"github.com/belay-go/belay/node"
 )
@@ -94,27 +92,6 @@ func matchAnswers(resume json.RawMessage, open []graph.Question, who Caller) (ma
 		}
 	}
 	return answers, nil
-}
-
-// checkAnswers holds answers to their questions' schemas. The graph checks them
-// too, but only once the run is under way, and any update that comes with them is stored.
-func checkAnswers(answers map[string]json.RawMessage, open []graph.Question) error {
-	for _, q := range open {
-		var schema jsonschema.Schema
-		var answer any
-		if json.Unmarshal(answers[q.ID], &answer) != nil || json.Unmarshal(q.Schema, &schema) != nil {
-			continue
-		}
-		if resolved, err := schema.Resolve(nil); err == nil {
-			if err := resolved.Validate(answer); err != nil {
-				return invalid("the answer to interrupt %s (%s) does not fit its type: %s", q.ID, q.Name, clip(err.Error()))
-			}
-		}
-		if err := q.CheckFields(answers[q.ID]); err != nil {
-			return invalid("the answer to interrupt %s (%s): %s", q.ID, q.Name, clip(err.Error()))
-		}
-	}
-	return nil
 }
 
 // parseDecision takes true or false, a node.Decision, or a front end's list of one decision.

@@ -27,9 +27,7 @@ func TestStreamHasTokensOfTheFinalMessage(t *testing.T) {
 	assert.Equal(t, f.run()+"/stream", f.header.Get("Location"))
 	assert.Equal(t, "metadata", events[0].name)
 	assert.Equal(t, thread+"/runs/"+events[0].text("run_id"), f.run())
-	for i, e := range events[:len(events)-1] {
-		assert.Equal(t, strconv.Itoa(i), e.id)
-	}
+	requireRisingIDs(t, events[:len(events)-1])
 	assert.Equal(t, "success", events.named("end").text(0, "status"))
 	assert.Equal(t, "You said: good morning", events.typed())
 	assert.Greater(t, len(events.named("messages").list()), 1)
@@ -45,6 +43,16 @@ func TestStreamHasTokensOfTheFinalMessage(t *testing.T) {
 	assert.Subset(t, events.named("tasks").each("name"), []string{"triage", "model"})
 	assert.Equal(t, "[]", events.named("checkpoints").text(-1, "next"))
 	assert.Equal(t, events.named("values").text(-1), mei.get(thread+"/state").text("values"))
+}
+
+func requireRisingIDs(t *testing.T, events events) {
+	last := int64(-1)
+	for _, e := range events {
+		id, err := strconv.ParseInt(e.id, 10, 64)
+		require.NoError(t, err)
+		require.Greater(t, id, last)
+		last = id
+	}
 }
 
 func TestToolCallsStreamAsChunksAndResults(t *testing.T) {

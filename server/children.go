@@ -1,19 +1,21 @@
 package server
 
 import (
-	"reflect"
+	"encoding/json"
 	"slices"
 	"strings"
 
 	"github.com/belay-go/belay/graph"
+	"github.com/belay-go/belay/llm"
 )
 
 // namespace returns the suffix of an event's name, and whether to send it at all.
 func (n *narrator) namespace(e graph.Event) (suffix string, send bool) {
-	for path := range n.inner {
-		if within(e.Path, path) {
-			return n.suffix(e), n.x.run.Task.Subgraphs
-		}
+	// A child's node has a path such as "outer/call/node".
+	parts := strings.Split(e.Path, "/")
+	isNode := func(part string) bool { return within(part, e.Node) }
+	if !isNode(parts[0]) || len(parts) > 2 && slices.ContainsFunc(parts[2:], isNode) {
+		return n.suffix(e), n.run.Subgraphs
 	}
 	return "", true
 }
@@ -26,32 +28,37 @@ func (n *narrator) suffix(e graph.Event) string {
 // showsChildren reports whether child graphs' states are sent. None of their fields
 // is declared as output, so they are only for operators.
 func (n *narrator) showsChildren() bool {
-	return n.x.run.Task.Subgraphs && n.x.run.Task.Operator && (n.wants(modeValues) || n.wants(modeUpdates))
+	return n.run.Subgraphs && n.run.Operator && n.operator && (n.wants(modeValues) || n.wants(modeUpdates))
 }
 
 // childCommitted tells what the nodes of a child's step changed, and then its state.
 func (n *narrator) childCommitted(e graph.Event) {
-	tell := func(mode string, data any) {
-		if n.wants(mode) {
-			n.x.rec.add(mode+n.suffix(e), nil, encode(data))
+	whole := encode(e.Data)
+	var state map[string]json.RawMessage
+	isStruct := json.Unmarshal(whole, &state) == nil
+	view := func(by graph.Event) any {
+		if !isStruct {
+			return whole
 		}
-	}
-	state := reflect.ValueOf(e.Data).Elem()
-	view := func(graph.Event) any { return e.Data }
-	if state.Kind() == reflect.Struct {
-		view = func(by graph.Event) any {
-			changes := by.Changes()
-			return slices.DeleteFunc(fieldsOf(state.Type()), func(f *field) bool {
-				return by.Kind == graph.NodeFinished && len(f.among(changes)) == 0
-			}).view(state, true)
+		values, changes := object{}, by.Changes()
+		for name, value := range state {
+			if by.Kind != graph.NodeFinished || len((&field{stored: name}).among(changes)) > 0 {
+				values[name] = value
+			}
+			var messages []llm.Message
+			if values[name] != nil && strings.EqualFold(name, "messages") && json.Unmarshal(value, &messages) == nil {
+				delete(values, name)
+				values["messages"] = viewMessages(identified(messages), true)
+			}
 		}
+		return values
 	}
 	n.innerDone = slices.DeleteFunc(n.innerDone, func(done graph.Event) bool {
 		own := done.Path == e.Path+"/"+done.Node
 		if own {
-			tell(modeUpdates, object{done.Node: view(done)})
+			n.say(modeUpdates+n.suffix(e), object{done.Node: view(done)})
 		}
 		return own
 	})
-	tell(modeValues, view(e))
+	n.say(modeValues+n.suffix(e), view(e))
 }

@@ -101,7 +101,7 @@ func (c client) open(route, body string) *http.Response {
 	req, err := http.NewRequestWithContext(ctx, method, c.url+path, strings.NewReader(body))
 	require.NoError(c.t, err)
 	req.Header = c.header
-	resp, err := c.web.Client().Do(req)
+	resp, err := c.http.Do(req)
 	require.NoError(c.t, err)
 	return resp
 }

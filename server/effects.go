@@ -59,9 +59,6 @@ func (s *Server) resolveEffect(r *request, t *thread) (any, error) {
 	err := t.agent.Resolve(r.Context(), t.id, r.PathValue("key"), resolution)
 	if errors.Is(err, checkpoint.ErrConflict) {
 		return nil, refuse(http.StatusConflict, "the effect's outcome is known already")
-	} else if err != nil {
-		return nil, err
 	}
-	s.report("cannot go on with a run yet", s.attend(r.Context(), t.id), "thread", t.id) // the next poll tries again
-	return noContent{}, nil
+	return noContent{}, err
 }

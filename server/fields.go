@@ -168,8 +168,8 @@ func (f *field) decode(raw json.RawMessage) (reflect.Value, error) {
 	return v.Elem(), malformed(fmt.Sprintf("field %q", f.name), dec.Decode(v.Interface()))
 }
 
-// edit returns the function that applies a checked patch.
-func (fs fields) edit(p patch, operatorEdit bool) (edit, error) {
+// values decodes a checked patch.
+func (fs fields) values(p patch) (map[*field]reflect.Value, error) {
 	values := map[*field]reflect.Value{}
 	for name, raw := range p {
 		f := fs.named(name)
@@ -181,20 +181,26 @@ func (fs fields) edit(p patch, operatorEdit bool) (edit, error) {
 			return nil, err
 		}
 	}
+	return values, nil
+}
+
+// edit returns the function that applies an operator's checked patch.
+func (fs fields) edit(p patch) (edit, error) {
+	values, err := fs.values(p)
 	return func(state reflect.Value) {
 		for f, v := range values {
 			switch {
 			case f.messages:
 				sent, _ := reflect.TypeAssert[[]llm.Message](v)
 				list := f.conversation(state)
-				*list = addMessages(*list, sent, operatorEdit)
+				*list = addMessages(*list, sent, true)
 			case f.appends:
 				f.of(state).Set(reflect.AppendSlice(f.of(state), v))
 			default:
 				f.of(state).Set(v)
 			}
 		}
-	}, nil
+	}, err
 }
 
 // clearInputs takes a thread's first input out of its first state.

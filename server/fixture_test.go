@@ -146,17 +146,18 @@ func (s *shop) graph() *graph.Graph[desk] {
 
 // A site is one replica.
 type site struct {
-	t   testing.TB
-	api *server.Server
-	url string
-	web *httptest.Server
+	t    testing.TB
+	api  *server.Server
+	url  string
+	web  *httptest.Server
+	http *http.Client
 }
 
 func (s *shop) serve(change ...func(*server.Config)) *site {
 	return serve(s.t, server.Graph(s.graph(), server.Input("topic", "Tags"), server.Output("total")), change...)
 }
 
-func serve(t testing.TB, g server.Assistant, change ...func(*server.Config)) *site {
+func newAPI(t testing.TB, g server.Assistant, change ...func(*server.Config)) *server.Server {
 	cfg := server.Config{
 		OperatorKey: operatorKey, Logger: slog.New(slog.DiscardHandler),
 		Identify: func(r *http.Request) (server.Caller, error) {
@@ -172,10 +173,15 @@ func serve(t testing.TB, g server.Assistant, change ...func(*server.Config)) *si
 	}
 	api, err := server.New(cfg, g)
 	require.NoError(t, err)
+	return api
+}
+
+func serve(t testing.TB, g server.Assistant, change ...func(*server.Config)) *site {
+	api := newAPI(t, g, change...)
 	web := httptest.NewServer(api)
 	t.Cleanup(func() {
 		_ = api.Close()
 		web.Close()
 	})
-	return &site{t, api, web.URL, web}
+	return &site{t, api, web.URL, web, web.Client()}
 }

@@ -1,136 +1,137 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
+	"sync"
 	"time"
 
-	"github.com/belay-go/belay/resilience"
+	"github.com/belay-go/belay/graph"
 )
 
 // heartbeatEvery is regular, as clients learn from it how long a silence to bear.
 const heartbeatEvery = 5 * time.Second
 
-// A follower waits for the end of a run, wherever it is being driven.
-type follower struct {
-	*Server
-	thread string
-	feed   *feed
-	beat   func() error // if set, keeps the connection from falling idle
-
-	// These are set to get the run's events too.
-	out    *eventStream
-	cursor int64
-}
-
-// await returns a run once it has ended.
-func (s *Server) await(ctx context.Context, thread, id string) (*run, error) {
-	f := s.feeds.open(id)
-	defer s.feeds.release(f)
-	return (&follower{Server: s, thread: thread, feed: f}).follow(ctx)
-}
-
-func (f *follower) follow(ctx context.Context) (*run, error) {
-	heartbeat := time.NewTicker(heartbeatEvery)
-	defer heartbeat.Stop()
-	if f.beat == nil {
-		heartbeat.Stop()
-	}
-	for idle := 0; ; {
-		seen := f.feed.look()
-		ended, frames, err := f.read(ctx, seen)
-		switch {
-		case err != nil:
-			return nil, err
-		case len(frames) > 0:
-			f.cursor, idle = frames[len(frames)-1].ID, 0
-			if err := f.out.send(frames); err != nil {
-				return nil, err
+// keepAlive calls beat until stop is called, to keep a connection from falling idle.
+func keepAlive(beat func()) (stop func()) {
+	done := make(chan struct{})
+	var beating sync.WaitGroup
+	beating.Go(func() {
+		ticker := time.NewTicker(heartbeatEvery)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				beat()
+			case <-done:
+				return
 			}
-			continue
-		case ended != nil:
-			return ended, nil
 		}
-		var poll <-chan time.Time
-		if !seen.live {
-			idle++
-			poll = time.After(resilience.Retry{Base: 25 * time.Millisecond, Max: 2 * pollEvery}.Wait(idle, nil))
-		}
-		select {
-		case <-seen.changed:
-		case <-poll:
-		case <-heartbeat.C:
-			if err := f.beat(); err != nil {
-				return nil, err
-			}
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-f.ctx.Done():
-			return nil, errClosing
-		}
+	})
+	return func() {
+		close(done)
+		beating.Wait()
 	}
 }
 
-// read returns the next events, or else the run if it has ended.
-func (f *follower) read(ctx context.Context, seen feedState) (ended *run, frames []*frame, err error) {
-	ended = seen.ended
-	if ended == nil && !seen.live { // before the events, so that none can come after them
-		r, err := f.findRun(ctx, f.thread, f.feed.id)
+// await returns a run once it has ended, wherever it is being driven. Tell, if set, gets
+// its events from the first.
+func (s *Server) await(ctx context.Context, thread string, r *run, tell func(context.Context, event) error) (*run, error) {
+	ctx, stop := s.whileOpen(ctx)
+	defer stop()
+	left, err := s.untilStopped(ctx, thread, r.Graph, r.turn, tell)
+	if err != nil {
+		return nil, err
+	}
+	ended, err := s.findRun(ctx, thread, r.ID)
+	if err == nil && ended.undo != "" {
+		_, err = s.untilStopped(ctx, thread, r.Graph, graph.Turn{Request: ended.undo}, nil)
+		if err == nil {
+			ended, err = s.findRun(ctx, thread, r.ID)
+		}
+	}
+	switch {
+	case errors.Is(err, errNoRun): // it has gone with its thread, or is being withdrawn
+		return &run{ID: r.ID, Outcome: &outcome{Status: statusInterrupted}}, nil
+	case err != nil:
+		return nil, err
+	case ended.Outcome == nil:
+		return nil, fmt.Errorf("run %s cannot be followed to its end", r.ID)
+	case left.status != "" && left.status == ended.turn.Status: // it has the questions and effects too
+		ended.Outcome = ended.outcomeOf(left)
+	}
+	return ended, nil
+}
+
+// untilStopped follows a turn, if there is one, and returns the thread as that left it. The
+// snapshot is empty if the log does not show that.
+func (s *Server) untilStopped(ctx context.Context, thread, name string, turn graph.Turn, tell func(context.Context, event) error) (left snapshot, _ error) {
+	a := s.agent(name)
+	if a == nil || turn.Request == "" {
+		return left, nil
+	}
+	number := turn.Run
+	for e, err := range a.follow(ctx, thread, turn.Request) {
+		number = cmp.Or(number, e.Run)
 		switch {
-		case errors.Is(err, errNoRun): // rolled back
-			ended = &run{ID: f.feed.id, Outcome: &outcome{Status: statusInterrupted}}
-		case err != nil:
-			return nil, nil, err
-		case r.Outcome != nil:
-			ended = r
+		case errors.Is(err, graph.ErrNotFound), err == nil && e.Run != number: // it was pruned, or a fork has taken its place
+			return left, nil
+		case err == nil && tell != nil:
+			err = tell(ctx, e)
+		}
+		if err != nil || e.Kind == graph.RunStopped {
+			return e.snap, err
 		}
 	}
-	if f.out == nil {
-		return ended, nil, nil
-	}
-	if !seen.whole || f.cursor < seen.floor {
-		frames, err = f.storedFrames(ctx, f.thread, f.feed.id, f.cursor)
-	}
-	if seen.whole && len(frames) == 0 {
-		frames = after(seen.frames, f.cursor)
-	}
-	return ended, frames, err
+	return left, nil
 }
 
-// An eventStream writes server-sent events for one caller.
+// An eventStream writes server-sent events for one caller. Every reader of a run derives the
+// same events from its log, and numbers them alike.
 type eventStream struct {
-	w        http.ResponseWriter
-	operator bool
-	modes    []string // all if empty
+	subscription
+	next int64 // the id of the next event
+
+	mu  sync.Mutex
+	w   http.ResponseWriter
+	err error
 }
+
+// Each part of a run numbers its events from a new multiple of idSpan, so that the ids stay
+// the same when the tokens of an earlier part were lost in a crash, or have expired.
+const idSpan = 1_000_000_000
+
+func (e *eventStream) newPart() { e.next = (e.next/idSpan + 1) * idSpan }
 
 var errReaderGone = errors.New("the reader has gone, or is too slow")
 
-func (e *eventStream) send(frames []*frame) error {
-	for _, f := range frames {
-		if mode := modeOf(f.Event); len(e.modes) > 0 && mode != "" && !slices.Contains(e.modes, mode) {
-			continue
-		}
-		data := f.Data
-		if e.operator && f.Full != nil {
-			data = f.Full
-		} else if len(data) == 0 {
-			continue
-		}
-		allowWrite(e.w)
-		_, _ = io.WriteString(e.w, "event: "+f.Event+"\ndata: ") // an error shows in the next write too
-		_, _ = e.w.Write(data)
-		if _, err := io.WriteString(e.w, "\nid: "+strconv.FormatInt(f.ID, 10)+"\n\n"); err != nil {
-			return errReaderGone
-		}
+// send numbers an event, and writes it unless the reader has had it or does not want it.
+func (e *eventStream) send(event string, data func() any) {
+	id, mode := e.next, modeOf(event)
+	e.next++
+	if id > e.after && (len(e.modes) == 0 || mode == "" || slices.Contains(e.modes, mode)) {
+		e.write(fmt.Sprintf("event: %s\ndata: %s\nid: %d\n\n", event, encode(data()), id))
 	}
-	return writeNow(e.w, "")
+}
+
+func (e *eventStream) write(text string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.err == nil {
+		e.err = writeNow(e.w, text)
+	}
+}
+
+func (e *eventStream) failure() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.err
 }
 
 // writeNow sends text, and all that is buffered before it.
@@ -152,35 +153,35 @@ type subscription struct {
 
 // stream sends a run's events until it ends. If anything else stops it, it drops
 // the connection, which tells the client to rejoin.
-func (s *Server) stream(r *request, thread string, f *feed, sub subscription) {
+func (s *Server) stream(r *request, thread string, of *run, sub subscription) {
 	h := r.w.Header()
 	h.Set("Content-Type", "text/event-stream")
 	h.Set("X-Accel-Buffering", "no")
-	h.Set("Location", runPath(thread, f.id)+"/stream"+modeQuery(sub.modes))
-	out := &eventStream{w: r.w, operator: r.Operator, modes: sub.modes}
-	beat := func() error { return writeNow(r.w, ": heartbeat\n\n") }
-	reader := &follower{Server: s, thread: thread, feed: f, out: out, cursor: sub.after, beat: beat}
-	var ended *run
-	var err error
-	if err = writeNow(r.w, ""); err == nil { // with the headers, a client knows where to rejoin
-		ended, err = reader.follow(r.Context())
-	}
+	h.Set("Location", runPath(thread, of.ID)+"/stream"+modeQuery(sub.modes))
+	out := &eventStream{subscription: sub, w: r.w}
+	out.write("") // with the headers, a client knows where to rejoin
+	n := &narrator{server: s, thread: thread, run: of, agent: s.agent(of.Graph), operator: r.Operator, out: out, drafts: map[string]*draft{}}
+	stop := keepAlive(func() { out.write(": heartbeat\n\n") })
+	ended, err := s.await(r.Context(), thread, of, n.tell)
+	stop()
 	if err != nil {
-		s.left(r, thread, f.id, sub.cancel, err)
+		s.left(r, thread, of.ID, sub.cancel, err)
 		s.breakOff(r, err)
 	}
-	if last := int64(max(ended.Attempt, 1))*attemptSpan - 1; ended.Outcome.Fault != nil && sub.after != last {
-		_ = out.send([]*frame{{ID: last, Event: "error", Data: encode(ended.Outcome.Fault.view(r.Operator))}})
+	if f := ended.Outcome.Fault; f != nil {
+		out.newPart()
+		if out.after != out.next { // only one who has had the error is spared it
+			out.after = -1
+		}
+		out.send("error", func() any { return f.view(r.Operator) })
 	}
-	allowWrite(r.w)
-	_, _ = fmt.Fprintf(r.w, "event: end\ndata: %s\n\n", encode(object{"run_id": ended.ID, "status": ended.Outcome.Status}))
+	out.write(fmt.Sprintf("event: end\ndata: %s\n\n", encode(object{"run_id": ended.ID, "status": ended.Outcome.Status})))
 }
 
 // left cancels a run whose caller has gone away, if the caller asked for that.
 func (s *Server) left(r *request, thread, run string, cancel bool, why error) {
 	if cancel && s.ctx.Err() == nil && (r.Context().Err() != nil || errors.Is(why, errReaderGone)) {
-		_, err := s.stopRuns(r.Context(), thread, run, stopInterrupt)
-		s.report("cannot cancel a run whose caller has gone", err, "thread", thread, "run", run)
+		s.report("cannot cancel a run whose caller has gone", s.interrupt(r.Context(), thread, run), "thread", thread, "run", run)
 	}
 }
 

@@ -17,15 +17,16 @@ import (
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/graph"
+	"github.com/belay-go/belay/internal/itemkey"
 	"github.com/belay-go/belay/llm"
 	"github.com/belay-go/belay/server"
 )
 
 func (s *shop) keysOf(id string) (keys []string) {
-	items, err := s.store.Scan(s.t.Context(), "server/", "", 1000)
+	items, err := s.store.Scan(s.t.Context(), "", "", 1000)
 	require.NoError(s.t, err)
 	for _, it := range items {
-		if strings.Contains(it.Key, id) {
+		if strings.Contains(it.Key, id) || strings.HasPrefix(it.Key, itemkey.Thread(id)) {
 			keys = append(keys, it.Key)
 		}
 	}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"net/http"
@@ -71,6 +72,9 @@ func parseMessages(raw json.RawMessage, operatorEdit bool) ([]llm.Message, error
 	if raw[0] != '[' && string(raw) != "null" {
 		raw = slices.Concat([]byte("["), raw, []byte("]"))
 	}
+	if tooLong(raw, maxMessages) {
+		return nil, invalid("a request may have at most %d messages: the thread keeps the earlier ones, so send only those that are new", maxMessages)
+	}
 	var sent []sentMessage
 	if err := json.Unmarshal(raw, &sent); err != nil {
 		return nil, malformed("a message", err)
@@ -98,6 +102,20 @@ func parseMessages(raw json.RawMessage, operatorEdit bool) ([]llm.Message, error
 		return nil, errForged
 	}
 	return list, nil
+}
+
+// tooLong reports whether a JSON list has more entries than limit, and reads no further.
+func tooLong(list json.RawMessage, limit int) bool {
+	dec := json.NewDecoder(bytes.NewReader(list))
+	_, err := dec.Token()
+	var entry json.RawMessage
+	for n := 0; err == nil && dec.More(); n++ {
+		if n == limit {
+			return true
+		}
+		err = dec.Decode(&entry)
+	}
+	return false
 }
 
 var errForged = refuse(http.StatusForbidden, "a run takes only human messages: an operator adds others by updating the thread's state")

@@ -1,16 +1,16 @@
 package server
 
 import (
-	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/belay-go/belay/graph"
 	"github.com/belay-go/belay/llm"
-	"github.com/belay-go/belay/node"
 )
 
 // The stream modes.
@@ -48,99 +48,105 @@ func modeOf(event string) string {
 	}
 }
 
-// A narrator turns a graph's events into the protocol's.
+// A narrator turns a run's events into the protocol's, for one reader.
 type narrator struct {
-	x            *execution
-	driving      bool // the current call of the graph has begun to drive
-	inputFollows bool // its first checkpoint is about to be reported
+	server   *Server
+	agent    *agent
+	thread   string
+	run      *run
+	operator bool
+	out      *eventStream
 
+	attempt    int           // how many drivers have taken the run up
 	state      reflect.Value // at the newest checkpoint told
 	checkpoint int64
+	next       []string          // the nodes that follow it
 	finished   []graph.Event     // the nodes of the step that is being committed
 	innerDone  []graph.Event     // the same for child graphs
-	inner      map[string]bool   // the paths of child graphs' running nodes
 	drafts     map[string]*draft // the messages being streamed, by id
 }
 
-func newNarrator(x *execution) *narrator {
-	return &narrator{x: x, inner: map[string]bool{}, drafts: map[string]*draft{}}
-}
+func (n *narrator) wants(mode string) bool { return slices.Contains(n.run.Modes, mode) }
 
-func (n *narrator) wants(mode string) bool { return slices.Contains(n.x.run.Modes, mode) }
-
-// emit records an event if its mode was asked for. In an operator's run it records
-// both views, as the thread's owner may join it.
+// emit sends the reader's view of an event, if the run was started with its mode.
 func (n *narrator) emit(event string, view func(operator bool) any) {
-	if !n.wants(modeOf(event)) {
-		return
+	if mode := modeOf(event); mode == "" || n.wants(mode) {
+		n.out.send(event, func() any { return view(n.operator) })
 	}
-	data, full := encode(view(false)), []byte(nil)
-	if n.x.run.Task.Operator {
-		if full = encode(view(true)); bytes.Equal(full, data) {
-			full = nil
-		}
-	}
-	n.x.rec.add(event, data, full)
 }
 
 // say is emit for what is the same for all.
-func (n *narrator) say(event string, data any) {
-	if n.wants(modeOf(event)) {
-		n.x.rec.add(event, encode(data), nil)
-	}
-}
+func (n *narrator) say(event string, data any) { n.emit(event, func(bool) any { return data }) }
 
-func (n *narrator) tell(e graph.Event) {
-	if n.driving = true; len(n.x.run.Modes) == 0 {
-		return
+func (n *narrator) tell(ctx context.Context, e event) error {
+	if n.attempt == 0 || e.Kind == graph.RunStarted && n.state.IsValid() {
+		if err := n.begin(ctx, e.Kind); err != nil {
+			return err
+		}
 	}
-	top := e.Path == e.Node
 	switch e.Kind {
-	case graph.RunStarted:
-		if n.finished = nil; !n.inputFollows {
-			if snap, err := n.x.agent.stateAt(n.x.ctx, n.x.thread, 0); err == nil {
-				n.values(snap.state, snap.checkpoint)
-			}
-		}
-		n.inputFollows = false
-	case graph.AttemptStarted:
-		if e.Unit == graph.UnitNode && !top {
-			n.inner[e.Path] = true
-		} else if e.Unit == graph.UnitNode && e.Attempt == 1 && e.Node != graph.Start {
-			n.taskStarted(e.Node)
-		}
-	case graph.AttemptEnded:
-		delete(n.inner, e.Path)
 	case graph.NodeFinished:
-		if top && e.Node != graph.Start {
-			n.finished = append(n.finished, e)
-		} else if e.Node != graph.Start && n.showsChildren() {
-			n.innerDone = append(n.innerDone, e)
+		if e.Path == e.Node {
+			n.finished = append(n.finished, e.Event)
+		} else if n.showsChildren() {
+			n.innerDone = append(n.innerDone, e.Event)
 		}
 	case graph.Checkpointed:
 		if e.Path == "" {
-			n.committed(e)
-		} else if n.showsChildren() {
-			n.childCommitted(e)
+			n.out.newPart()
+			n.committed(e.Event)
+		} else if n.showsChildren() && e.Data != nil {
+			n.childCommitted(e.Event)
 		}
 	case graph.Token:
-		n.token(e)
+		n.token(e.Event)
 	case graph.Withdrawn:
-		n.withdraw(e)
+		if e.Path == "" { // its driver died
+			n.out.newPart()
+		}
+		n.withdraw(e.Path)
 	case graph.Custom:
-		// The ready-made nodes' own reports hold prompts and errors, and are for logs.
-		t := reflect.TypeOf(e.Data)
-		if suffix, ok := n.namespace(e); ok && (t == nil || t.PkgPath() != reflect.TypeFor[node.Token]().PkgPath()) {
+		if suffix, ok := n.namespace(e.Event); ok {
 			n.say("custom"+suffix, e.Data)
 		}
+	case graph.RunStopped:
+		n.conclude(e.snap)
 	}
+	return n.out.failure()
+}
+
+// begin tells that a driver has taken the run up, and the state that it found.
+func (n *narrator) begin(ctx context.Context, first graph.EventKind) error {
+	n.attempt++
+	if n.attempt > 1 {
+		n.out.newPart()
+	}
+	n.say("metadata", object{"run_id": n.run.ID, "thread_id": n.thread, "attempt": n.attempt})
+	if n.attempt == 1 && n.run.Kind != taskInput && first != graph.RunStopped { // an input's checkpoint follows
+		taken, err := n.server.findRun(ctx, n.thread, n.run.ID)
+		if err != nil {
+			return err
+		}
+		snap, err := n.agent.stateAt(ctx, n.thread, taken.turn.Start)
+		if errors.Is(err, graph.ErrNotFound) { // it was pruned
+			return nil
+		} else if err != nil {
+			return err
+		}
+		n.state, n.checkpoint, n.next = snap.state, snap.checkpoint, snap.next
+	}
+	if n.state.IsValid() {
+		n.emit("values", n.view)
+		n.tasksStarted()
+	}
+	return nil
 }
 
 func (n *narrator) view(operator bool) any {
 	if !n.state.IsValid() {
 		return object{}
 	}
-	return n.x.agent.fields.view(n.state, operator)
+	return n.agent.fields.view(n.state, operator)
 }
 
 func (n *narrator) values(state reflect.Value, checkpoint int64) {
@@ -148,15 +154,20 @@ func (n *narrator) values(state reflect.Value, checkpoint int64) {
 	n.emit("values", n.view)
 }
 
-func (n *narrator) taskStarted(name string) {
-	n.emit("tasks", func(operator bool) any {
-		return object{"id": taskID(n.checkpoint, name), "name": name, "input": n.view(operator), "triggers": []string{}, "interrupts": []interrupt{}}
-	})
+func (n *narrator) tasksStarted() {
+	for _, name := range n.next {
+		if name == graph.Start {
+			continue
+		}
+		n.emit("tasks", func(operator bool) any {
+			return object{"id": taskID(n.checkpoint, name), "name": name, "input": n.view(operator), "triggers": []string{}, "interrupts": []interrupt{}}
+		})
+	}
 }
 
 // committed tells what each node of a step did, and then the state.
 func (n *narrator) committed(e graph.Event) {
-	state, nodes := reflect.ValueOf(e.Data).Elem(), n.x.agent.nodes()
+	state, nodes := reflect.ValueOf(e.Data).Elem(), n.agent.nodes()
 	if n.wants(modeUpdates) || n.wants(modeTasks) || n.wants(modeTuples) || n.wants(modeMessages) {
 		slices.SortFunc(n.finished, func(a, b graph.Event) int { return slices.Index(nodes, a.Node) - slices.Index(nodes, b.Node) })
 		fresh := map[*field][]llm.Message{}
@@ -166,7 +177,10 @@ func (n *narrator) committed(e graph.Event) {
 	}
 	n.finished, n.innerDone = nil, nil
 	clear(n.drafts)
-	n.values(state, e.Checkpoint)
+	known := e.Checkpoint == n.checkpoint // as a fork's first is
+	if !known {
+		n.values(state, e.Checkpoint)
+	}
 	n.emit("checkpoints", func(operator bool) any {
 		source := "loop"
 		if e.Step == 0 {
@@ -174,9 +188,13 @@ func (n *narrator) committed(e graph.Event) {
 		}
 		return object{
 			"values": n.view(operator), "next": orEmpty(e.Next), "metadata": object{"source": source, "step": e.Step},
-			"config": object{"configurable": refTo(n.x.thread, e.Checkpoint)},
+			"config": object{"configurable": refTo(n.thread, e.Checkpoint)},
 		}
 	})
+	n.next = e.Next
+	if !known {
+		n.tasksStarted()
+	}
 }
 
 // nodeDone tells the fields that a node changed. Of a conversation it tells only the
@@ -184,7 +202,7 @@ func (n *narrator) committed(e graph.Event) {
 func (n *narrator) nodeDone(e graph.Event, state reflect.Value, fresh map[*field][]llm.Message, last bool) {
 	changes := e.Changes()
 	changed := map[*field][]llm.Message{}
-	for _, f := range n.x.agent.fields {
+	for _, f := range n.agent.fields {
 		mine := f.among(changes)
 		if len(mine) == 0 {
 			continue
@@ -250,20 +268,19 @@ func justNamed(was, is llm.Message) bool {
 }
 
 // conclude tells how the thread was left.
-func (n *narrator) conclude(snap snapshot, o *outcome) {
-	for id := range n.drafts { // what was streamed and never committed
-		n.retract(id)
-	}
-	if snap.state.IsValid() && snap.checkpoint != n.checkpoint {
+func (n *narrator) conclude(snap snapshot) {
+	n.withdraw("") // what was streamed and never committed
+	if snap.checkpoint != n.checkpoint && snap.checkpoint != 0 {
 		n.values(snap.state, snap.checkpoint)
 	}
-	if !o.Paused && o.Fault == nil {
+	if snap.status == graph.Done || snap.status == graph.Cancelled {
 		return
 	}
 	for i := range snap.next {
 		n.emit("tasks", func(operator bool) any { return viewTasks(snap, operator)[i] })
 	}
-	if o.Paused {
+	if snap.status == graph.Waiting {
+		o := outcome{Questions: snap.questions}
 		n.emit("updates", o.pause)
 		n.emit("values", o.pause)
 	}

@@ -13,19 +13,15 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/internal/itemkey"
 	"github.com/belay-go/belay/resilience"
 )
 
-// The server's bookkeeping is in the store's items, under these prefixes.
-const (
-	threadKeys  = "server/thread/"  // thread: its threadRecord
-	blankKeys   = "server/blank/"   // owner, age, thread: a copy of that, until its first run
-	queueKeys   = "server/queue/"   // thread: its unfinished runs, while there are any
-	dataKeys    = "server/data/"    // thread, then "run", "key", "frames" or "breakpoint": what goes when it is deleted
-	alarmKeys   = "server/alarm/"   // graph, time, thread: something to do then
-	replicaKeys = "server/replica/" // replica: it may hold queues
-	mailKeys    = "server/mail/"    // replica, thread: its queue was changed elsewhere
-)
+// threadKey holds a thread's threadRecord.
+func threadKey(thread string) string { return itemkey.Thread(thread) + "server/thread" }
+
+// runKey holds a run that its thread's turns do not show. With no id, it is the prefix of all.
+func runKey(thread, id string) string { return itemkey.Thread(thread) + "server/run/" + id }
 
 // key joins escaped parts after a prefix. A last part of "" makes it a prefix.
 func key(prefix string, parts ...string) string {
@@ -102,12 +98,6 @@ func scan(ctx context.Context, items checkpoint.Items, prefix string) iter.Seq2[
 			}
 		}
 	}
-}
-
-// threadOf returns the thread that ends a key.
-func threadOf(key string) string {
-	thread, _ := url.PathUnescape(key[strings.LastIndexByte(key, '/')+1:]) // key escaped it
-	return thread
 }
 
 // each calls fn on several values at once, so that their writes share commits, and

@@ -121,12 +121,13 @@ func TestQuietRunsKeepTheirConnectionsAlive(t *testing.T) {
 }
 
 func handOver(t *testing.T, shop *shop) {
-	leaving, staying := shop.serve().as("mei"), shop.serve().as("mei")
+	leaving := shop.serve().as("mei")
 	thread := leaving.thread()
 	live := leaving.stream("POST "+thread+"/runs/stream", say("hold", allModes, `"on_disconnect":"cancel"`))
 	seen := live.through("custom")
 	queued := leaving.start(thread, say("next"))
 	<-shop.held
+	staying := shop.serve().as("mei") // only now, or it might have taken the run
 
 	require.NoError(t, leaving.api.Close())
 	assert.Empty(t, slices.Collect(live.events()))
@@ -138,13 +139,7 @@ func handOver(t *testing.T, shop *shop) {
 	rest := staying.with("Last-Event-ID", seen[len(seen)-1].id).stream("GET "+live.header.Get("Location"), "").through("end")
 	assert.Equal(t, "2", rest[0].text("attempt"))
 	assert.Equal(t, "You said: hold", rest.typed())
-	last := -1
-	for _, e := range slices.Concat(seen, rest[:len(rest)-1]) {
-		id, err := strconv.Atoi(e.id)
-		require.NoError(t, err)
-		require.Greater(t, id, last)
-		last = id
-	}
+	requireRisingIDs(t, slices.Concat(seen, rest[:len(rest)-1]))
 	assert.Equal(t, []string{"hold", "You said: hold", "next", "You said: next"}, staying.get(queued+"/join").at("messages").each("content"))
 }
 
@@ -173,6 +168,11 @@ func (f *faulty) Remove(ctx context.Context, key string, version int64) error {
 
 func (f *faulty) Append(ctx context.Context, l checkpoint.Lease, w checkpoint.Write) error {
 	return f.write(func() error { return f.Store.Append(ctx, l, w) })
+}
+
+func (f *faulty) Post(ctx context.Context, m checkpoint.Message) (stored checkpoint.Message, err error) {
+	err = f.write(func() (err error) { stored, err = f.Store.Post(ctx, m); return err })
+	return stored, err
 }
 
 func (f *faulty) Close() error { return nil }

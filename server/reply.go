@@ -40,6 +40,10 @@ var (
 	errClosing  = refuse(http.StatusServiceUnavailable, "the server is shutting down")
 	errAnswered = refuse(http.StatusConflict, "no such interrupt is waiting: it was answered, replaced or never raised")
 	errBusy     = refuse(http.StatusConflict, "the thread is busy: wait for its run, or cancel it")
+	errRejected = refuse(http.StatusUnprocessableEntity, "the thread has a run in progress")
+
+	errQueueFull  = refuse(http.StatusTooManyRequests, "the thread has as many waiting runs as it may")
+	errOverloaded = refuse(http.StatusTooManyRequests, "the server has as many runs as it may: try again shortly")
 )
 
 // explain returns what any caller may be told of err, or nil if it is internal.
@@ -53,6 +57,12 @@ func explain(err error) *refusal {
 		err = refuse(http.StatusConflict, "the interrupt has expired")
 	case errors.Is(err, graph.ErrBusy):
 		err = errBusy
+	case errors.Is(err, graph.ErrUnfinished):
+		err = errRejected
+	case errors.Is(err, checkpoint.ErrInboxFull):
+		err = errQueueFull
+	case errors.Is(err, graph.ErrReserved):
+		err = Caller{}.needOperator("pass this breakpoint, or go on while the outcome of an action is unknown")
 	case errors.Is(err, graph.ErrWrongOwner):
 		err = refuse(http.StatusConflict, "a thread with this id has been begun for another owner")
 	case errors.Is(err, graph.ErrNotFound):

@@ -20,6 +20,9 @@ const (
 	maxOffset   = 10_000 // results skipped
 	maxMetadata = 32     // keys
 	maxMetaSize = 16 << 10
+	maxSettings = 64 << 10         // bytes, which are kept as long as the thread is
+	maxMessages = 1000             // in one field of a request
+	maxQueue    = 16               // unfinished runs of a thread
 	ioTimeout   = 30 * time.Second // to send a body, or to take a part of the reply
 )
 

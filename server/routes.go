@@ -24,6 +24,9 @@ func (s *Server) onRun(fn func(*request, *thread, *run) (any, error)) route {
 		if err != nil {
 			return nil, err
 		}
+		if found.Erased {
+			return nil, errNoRun
+		}
 		return fn(r, t, found)
 	})
 }

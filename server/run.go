@@ -1,11 +1,8 @@
 package server
 
 import (
-	"context"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"net/http"
 	"strings"
 	"time"
 
@@ -14,23 +11,29 @@ import (
 	"github.com/belay-go/belay/graph"
 )
 
-// A run is a request to move a thread on. It is in its thread's queue until it has
-// an outcome, and then in an item of its own.
+// A run is a request to move a thread on. It is the Meta of a turn, from which its status
+// follows. Only one that has left no turn is an item, with its Outcome.
 type run struct {
-	ID       string    `json:"id"`
-	Graph    string    `json:"graph"`
-	Created  time.Time `json:"created"`
-	Metadata metadata  `json:"metadata,omitempty"`
-	Strategy string    `json:"strategy,omitempty"`
-	Key      string    `json:"key,omitempty"` // a digest of its idempotency key
-	Modes    []string  `json:"modes,omitempty"`
+	ID        string    `json:"id"`
+	Graph     string    `json:"graph"`
+	Kind      taskKind  `json:"kind,omitempty"`
+	Created   time.Time `json:"created"`
+	Metadata  metadata  `json:"metadata,omitempty"`
+	Strategy  string    `json:"strategy,omitempty"`
+	Key       string    `json:"key,omitempty"` // a digest of its idempotency key
+	Modes     []string  `json:"modes,omitempty"`
+	Settings  settings  `json:"settings,omitempty"`
+	Operator  bool      `json:"operator,omitempty"`
+	Subgraphs bool      `json:"subgraphs,omitempty"`
+	Edits     bool      `json:"edits,omitempty"` // it brings an operator's update
+	Outcome   *outcome  `json:"outcome,omitempty"`
+	Erased    bool      `json:"erased,omitempty"` // it was rolled back
 
-	Task    task     `json:"task,omitzero"`
-	Attempt int      `json:"attempt,omitempty"` // counts the times that a replica has taken it up
-	Stop    string   `json:"stop,omitempty"`    // how it is to be cancelled
-	Outcome *outcome `json:"outcome,omitempty"`
-
-	active bool // a replica is driving it
+	turn   graph.Turn      // only its Request, until it is taken
+	input  json.RawMessage // while it is queued
+	queued bool
+	active bool   // it is being driven
+	undo   string // the request of a rollback that has yet to be made
 }
 
 // The ways to cancel a run, which are also multitask strategies.
@@ -42,11 +45,12 @@ const (
 type taskKind string
 
 const (
-	taskAttend   taskKind = ""         // drive what the graph has underway
+	taskAttend   taskKind = ""         // stand for what the graph has underway
 	taskInput    taskKind = "input"    // begin a turn
 	taskAnswer   taskKind = "answer"   // answer questions
 	taskContinue taskKind = "continue" // pass a breakpoint, or try again
 	taskDismiss  taskKind = "dismiss"  // give up a paused turn
+	taskStop     taskKind = "stop"     // cancel another run; it is none itself
 )
 
 // A task is what a run does. All of it has been checked against the caller's role.
@@ -56,19 +60,12 @@ type task struct {
 	Update  patch                      `json:"update,omitempty"`
 	Answers map[string]json.RawMessage `json:"answers,omitempty"`
 	From    *int64                     `json:"from,omitempty"` // the checkpoint to fork
-	Head    int64                      `json:"head,omitempty"` // the newest checkpoint when it was asked for
 	Repeat  bool                       `json:"repeat,omitempty"`
 
-	Before    []string          `json:"before,omitempty"`
-	After     []string          `json:"after,omitempty"`
-	Steps     int               `json:"steps,omitempty"`
-	NotBefore time.Time         `json:"not_before,omitzero"`
-	Labels    map[string]string `json:"labels,omitempty"`
-	Settings  settings          `json:"settings,omitempty"`
-	Blank     string            `json:"blank,omitempty"`   // the index entry that a first run removes
-	Unbound   bool              `json:"unbound,omitempty"` // the thread's record has no Incarnation yet
-	Operator  bool              `json:"operator,omitempty"`
-	Subgraphs bool              `json:"subgraphs,omitempty"`
+	Before    []string  `json:"before,omitempty"`
+	After     []string  `json:"after,omitempty"`
+	Steps     int       `json:"steps,omitempty"`
+	NotBefore time.Time `json:"not_before,omitzero"`
 }
 
 // The statuses of a finished run.
@@ -82,7 +79,6 @@ type outcome struct {
 	Status     string           `json:"status"`
 	At         time.Time        `json:"at"`
 	Checkpoint int64            `json:"checkpoint,omitempty"`
-	Passable   bool             `json:"passable,omitempty"` // a chat caller's own breakpoint holds the thread
 	Paused     bool             `json:"paused,omitempty"`
 	Questions  []graph.Question `json:"questions,omitempty"`
 	Fault      *fault           `json:"fault,omitempty"`
@@ -129,42 +125,29 @@ func failureOf(snap snapshot) *fault {
 
 func newRunID() string { return uuid.Must(uuid.NewV7()).String() }
 
-// began reports whether a graph's run with this request id is r's own.
-func (r *run) began(request string) bool {
-	return strings.HasPrefix(request, r.ID)
+// outcomeOf says how a run ended that left its thread so.
+func (r *run) outcomeOf(snap snapshot) *outcome {
+	o := &outcome{Status: statusSuccess, At: r.turn.Stopped.UTC(), Checkpoint: snap.checkpoint}
+	dropped := r.turn.Run == 0
+	switch {
+	case dropped && snap.failure != nil:
+		o.Status, o.Fault = statusError, r.refusal(snap.failure)
+	case snap.status == graph.Cancelled && (dropped || r.Kind != taskDismiss):
+		o.Status = statusInterrupted
+	case snap.status == graph.Failed || snap.status == graph.Blocked:
+		o.Status, o.Fault = statusError, failureOf(snap)
+	case snap.status == graph.Waiting:
+		o.Paused, o.Questions = true, snap.questions
+	}
+	return o
 }
 
-// runKey sorts a thread's runs newest first, as their ids rise with time.
-func runKey(thread, id string) string {
-	bits, _ := uuid.Parse(id) // a malformed id finds nothing
-	for i := range bits {
-		bits[i] ^= 0xff
+// refusal describes why the graph did not take the run.
+func (r *run) refusal(why *graph.Failure) *fault {
+	if known := explain(consent(why, r.Operator)); known != nil {
+		return &fault{Name: "RefusedError", Message: known.message, Status: known.status}
 	}
-	return key(dataKeys, thread, "run", hex.EncodeToString(bits[:]))
-}
-
-func repeatKey(thread, digest string) string { return key(dataKeys, thread, "key", digest) }
-
-var errNoRun = refuse(http.StatusNotFound, "the thread has no such run")
-
-// findRun looks in the queue first, since a run leaves it only after its outcome
-// and events are stored.
-func (s *Server) findRun(ctx context.Context, thread, id string) (*run, error) {
-	if !isUUID(id) {
-		return nil, invalid("a run's id must be a UUID")
-	}
-	q, err := s.unfinished(ctx, thread)
-	if err != nil {
-		return nil, err
-	}
-	if r := q.find(id); r != nil {
-		return r, nil
-	}
-	r, _, err := load[run](ctx, s.store, runKey(thread, id))
-	if r == nil && err == nil {
-		return nil, errNoRun
-	}
-	return r, err
+	return failureOf(snapshot{failure: why})
 }
 
 func (r *run) status() string {

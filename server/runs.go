@@ -2,14 +2,12 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"math"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/google/uuid"
 )
@@ -22,9 +20,6 @@ const (
 	awaited
 	streamed
 )
-
-// beginGrace is how long a reply waits to learn whether the graph refuses a run.
-const beginGrace = 5 * time.Second
 
 func runPath(thread, run string) string { return key("/threads/", thread, "runs", run) }
 
@@ -41,7 +36,7 @@ func (s *Server) startRun(how manner) route {
 		if err = cmp.Or(body.check(r.Caller), err); err != nil {
 			return nil, err
 		}
-		wanted, err := newRun(r.Caller, a, &body)
+		wanted, task, err := newRun(r.Caller, a, &body)
 		if err != nil {
 			return nil, err
 		}
@@ -59,34 +54,25 @@ func (s *Server) startRun(how manner) route {
 		if err != nil {
 			return nil, err
 		}
-
-		f := s.feeds.open(wanted.ID) // before the run can begin, so that nothing is missed
-		defer s.feeds.release(f)
-		id, next, err := s.submit(r, t, a, wanted, body.Command.Resume)
-		if err == nil && next {
-			err = s.refused(r.Context(), f)
-		}
+		started, err := s.submit(r, t, a, wanted, task, body.Command.Resume)
 		if err != nil {
 			return nil, err
 		}
-		if id != wanted.ID {
-			f = s.feeds.open(id)
-			defer s.feeds.release(f)
+		r.w.Header().Set("Content-Location", runPath(t.id, started.ID))
+		if how == inBackground {
+			return started.view(t.id), nil
 		}
-		r.w.Header().Set("Content-Location", runPath(t.id, id))
-		switch cancel := body.OnDisconnect == "cancel"; {
-		case how == streamed:
-			s.stream(r, t.id, f, subscription{after: -1, cancel: cancel})
-			return nil, nil
-		case how == awaited:
-			s.result(r, t.id, f, cancel)
-			return nil, nil
-		case id != wanted.ID:
-			if wanted, err = s.findRun(r.Context(), t.id, id); err != nil {
-				return nil, err
-			}
-		}
-		return wanted.view(t.id), nil
+		s.attach(r, how, t.id, started, subscription{after: -1, cancel: body.OnDisconnect == "cancel"})
+		return nil, nil
+	}
+}
+
+// attach answers a request with a run's events, or with its result.
+func (s *Server) attach(r *request, how manner, thread string, to *run, sub subscription) {
+	if how == streamed {
+		s.stream(r, thread, to, sub)
+	} else {
+		s.result(r, thread, to, sub.cancel)
 	}
 }
 
@@ -110,48 +96,29 @@ func (s *Server) threadToRun(r *request, body *runBody, wanted *run) (*thread, e
 		}
 		record.ID = uuid.NewSHA1(uuid.NameSpaceOID, []byte(wanted.Key)).String() // a repeat finds the same thread
 	}
-	if wanted.Task.Kind != taskInput {
+	if wanted.Kind != taskInput {
 		return nil, invalid("a thread's first run needs an input")
 	}
+	record.Indexed = record.Temporary == "" && body.Delay > 0
 	return s.ensureThread(r.Context(), r.Caller, record)
-}
-
-// refused waits for the graph to take a run, and returns its reason if it does not.
-func (s *Server) refused(ctx context.Context, f *feed) error {
-	grace := time.NewTimer(beginGrace)
-	defer grace.Stop()
-	for {
-		seen := f.look()
-		if seen.ended != nil && seen.ended.Outcome.Fault != nil && seen.ended.Outcome.Fault.Status != 0 {
-			return &refusal{seen.ended.Outcome.Fault.Status, seen.ended.Outcome.Fault.Message}
-		} else if seen.begun || seen.ended != nil {
-			return nil
-		}
-		select {
-		case <-seen.changed:
-			continue
-		case <-grace.C:
-		case <-ctx.Done():
-		case <-s.ctx.Done():
-		}
-		return nil
-	}
 }
 
 // result waits for a run, and sends how it left the thread. A 5xx, or a connection
 // that timed out, would make some clients start the run again. So the status is
 // always 200, and blank lines come before the JSON while it lasts.
-func (s *Server) result(r *request, thread string, f *feed, cancel bool) {
+func (s *Server) result(r *request, thread string, of *run, cancel bool) {
 	r.w.Header().Set("Content-Type", "application/json")
-	beat := func() error { return writeNow(r.w, "\n") }
-	ended, err := (&follower{Server: s, thread: thread, feed: f, beat: beat}).follow(r.Context())
+	stop := keepAlive(func() { _ = writeNow(r.w, "\n") }) // a caller that has gone ends the request
+	ended, err := s.await(r.Context(), thread, of, nil)
+	stop()
+	s.left(r, thread, of.ID, cancel, err)
 	var values any
-	if s.left(r, thread, f.id, cancel, err); err == nil {
+	if err == nil {
 		values, err = s.lastValues(r, thread, ended)
 	}
 	if err != nil {
 		s.reportRequest(r, err)
-		lost := fault{Name: "UnavailableError", Message: "The run's result cannot be read now. Join run " + f.id + " to get it."}
+		lost := fault{Name: "UnavailableError", Message: "The run's result cannot be read now. Join run " + of.ID + " to get it."}
 		values = object{"__error__": lost.view(false)}
 	}
 	_ = writeNow(r.w, string(encode(values))) // there is no one left to tell
@@ -164,7 +131,7 @@ func (s *Server) lastValues(r *request, thread string, ended *run) (any, error) 
 		return object{"__error__": o.Fault.view(r.Operator)}, nil
 	case o.Paused:
 		return o.pause(r.Operator), nil
-	case o.Checkpoint == 0 || a == nil:
+	case o.Checkpoint == 0 || a == nil || ended.Erased:
 		return object{}, nil
 	}
 	snap, err := a.stateAt(r.Context(), thread, o.Checkpoint)
@@ -182,36 +149,13 @@ func (s *Server) listRuns(r *request, t *thread) (any, error) {
 	if err := cmp.Or(err, oneOf("status", status, "pending", "running", statusSuccess, statusError, "timeout", statusInterrupted)); err != nil {
 		return nil, err
 	}
-	q, err := s.unfinished(r.Context(), t.id)
-	if err != nil {
-		return nil, err
+	runs, err := s.runs(r.Context(), t.id)
+	runs = slices.DeleteFunc(runs, func(found *run) bool { return found.Erased || status != "" && found.status() != status })
+	views := []object{}
+	for _, found := range cut(runs, p) {
+		views = append(views, found.view(t.id))
 	}
-	views, matched := []object{}, 0
-	add := func(found *run) {
-		if status != "" && found.status() != status {
-			return
-		}
-		if matched++; matched > p.Offset && matched <= p.end() {
-			views = append(views, found.view(t.id))
-		}
-	}
-	for _, waiting := range slices.Backward(q.Runs) {
-		add(waiting)
-	}
-	if status == "pending" || status == "running" {
-		return views, nil
-	}
-	for it, err := range scan(r.Context(), s.store, key(dataKeys, t.id, "run", "")) {
-		if err != nil || matched >= p.end() {
-			return views, err
-		}
-		if found, err := parse[run](it); err != nil {
-			return nil, err
-		} else if q.find(found.ID) == nil {
-			add(found)
-		}
-	}
-	return views, nil
+	return views, err
 }
 
 // join serves a caller that follows a run which has been started before.
@@ -226,13 +170,7 @@ func (s *Server) join(how manner) route {
 			return nil, err
 		}
 		defer release()
-		f := s.feeds.open(found.ID)
-		defer s.feeds.release(f)
-		if how == streamed {
-			s.stream(r, t.id, f, sub)
-		} else {
-			s.result(r, t.id, f, sub.cancel)
-		}
+		s.attach(r, how, t.id, found, sub)
 		return nil, nil
 	})
 }
@@ -269,13 +207,13 @@ func (s *Server) cancelRun(r *request, t *thread, found *run) (any, error) {
 	if found.Outcome != nil && action == stopRollback {
 		return nil, refuse(http.StatusConflict, "the run has ended, and cannot be rolled back")
 	}
-	if _, err := s.stopRuns(r.Context(), t.id, found.ID, cmp.Or(action, stopInterrupt)); err != nil {
+	if err := s.stopRun(r.Context(), t, found, cmp.Or(action, stopInterrupt)); err != nil {
 		return nil, err
 	}
 	if !wait {
 		r.w.WriteHeader(http.StatusAccepted)
 		return nil, nil
 	}
-	_, err = s.await(r.Context(), t.id, found.ID)
+	_, err = s.await(r.Context(), t.id, found, nil)
 	return noContent{}, err
 }

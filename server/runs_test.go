@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -184,14 +183,16 @@ func TestStreamIsRejoinedAfterAnyEvent(t *testing.T) {
 		live := first.stream("POST "+first.thread()+"/runs/stream", say("hold", allModes))
 		all := live.through("custom")
 		join := "GET " + live.run() + "/stream"
-		meanwhile := second.with("Last-Event-ID", "1").stream(join, "")
+		meanwhile := second.with("Last-Event-ID", all[1].id).stream(join, "")
 		early := meanwhile.through("custom")
 		close(shop.release)
 		all = append(all, live.through("end")...)
 		assert.Equal(t, all[2:], append(early, meanwhile.through("end")...))
 
-		for i := range all {
-			assert.Equal(t, all[i:], second.with("Last-Event-ID", fmt.Sprint(i-1)).stream(join, "").through("end"))
+		last := "-1"
+		for i, e := range all {
+			assert.Equal(t, all[i:], second.with("Last-Event-ID", last).stream(join, "").through("end"))
+			last = e.id
 		}
 		assert.Equal(t, all[len(all)-1:], second.stream(join, "").through("end"))
 		only := second.with("Last-Event-ID", "-1").stream(join+`?stream_mode=["custom"]`, "").through("end")
@@ -274,14 +275,12 @@ func TestRunWithoutAThreadLeavesNothingBehind(t *testing.T) {
 	assert.Eventually(t, func() bool { return len(brief.leftovers()) == 0 }, patience, 20*time.Millisecond)
 }
 
-// leftovers lists what the store holds, but for the replicas themselves.
+// leftovers lists what the store holds.
 func (s *shop) leftovers() (names []string) {
 	items, err := s.store.Scan(s.t.Context(), "", "", 1000)
 	require.NoError(s.t, err)
 	for _, it := range items {
-		if !strings.HasPrefix(it.Key, "server/replica/") && !strings.HasPrefix(it.Key, "server/mail/") {
-			names = append(names, it.Key)
-		}
+		names = append(names, it.Key)
 	}
 	rows, err := s.store.List(s.t.Context(), checkpoint.Query{})
 	require.NoError(s.t, err)

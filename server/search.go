@@ -178,16 +178,16 @@ func (s *Server) blankHits(ctx context.Context, who Caller, q *threadQuery) (hit
 		if read++; err != nil || read > maxUnindexed || len(hits) == q.wanted() {
 			return hits, err
 		}
-		record, err := parse[threadRecord](it)
-		if err != nil || !record.Metadata.has(q.Metadata) {
-			continue
-		}
-		t, err := s.loadThread(ctx, record.ID)
-		if err != nil {
+		t, err := s.loadThread(ctx, string(it.Value))
+		switch {
+		case err != nil:
 			return nil, err
-		}
-		if t != nil && t.row.Last == 0 && t.blankKey() == it.Key {
-			hits = append(hits, t.hit())
+		case t != nil && t.row.Last == 0 && t.blankKey() == it.Key:
+			if t.Metadata.has(q.Metadata) {
+				hits = append(hits, t.hit())
+			}
+		case t != nil || time.Since(indexedAt(it.Key)) > time.Minute: // or its record is still to come
+			_ = discard(ctx, s.store, it.Key) // the next search tries again
 		}
 	}
 	return hits, nil

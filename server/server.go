@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/belay-go/belay/checkpoint"
+	"github.com/belay-go/belay/graph"
 	"github.com/belay-go/belay/node/memory"
 )
 
@@ -39,13 +40,23 @@ type Config struct {
 	MaxBody    int64 // bytes in a request; default 4 MiB
 	MaxRuns    int   // threads that this replica drives at once; default 4,096
 	MaxStreams int   // requests that follow or await a run at once; default 10,000
-	// Replay is how long a run's events can be read again. The default is 1 hour.
+	// Replay is how long a run's tokens and custom events can be read again, and a
+	// run without a thread is kept. The default is 1 hour.
 	Replay time.Duration
+	// Dispatcher drives the graphs' runs in place of graph.Work. MaxRuns is then
+	// unused, tokens are kept as graph.Replay says, and it logs the runs' errors.
+	Dispatcher Dispatcher
 
 	// Embedder lets the store routes search by meaning.
 	Embedder memory.Embedder
 	// Logger gets the errors that callers are not shown. The default is slog.Default.
 	Logger *slog.Logger
+}
+
+// Dispatcher drives the due threads of some graphs until ctx ends, as graph.Work does.
+// A temporal.Dispatcher is one.
+type Dispatcher interface {
+	Work(ctx context.Context, graphs []graph.Workable) error
 }
 
 // Server is an http.Handler for graphs. Until it is closed it also drives their
@@ -54,6 +65,7 @@ type Server struct {
 	cfg     Config
 	agents  []*agent
 	store   checkpoint.Store
+	threads *graph.Threads
 	handler http.Handler
 	sites   *http.CrossOriginProtection
 	started time.Time
@@ -61,14 +73,8 @@ type Server struct {
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc
 	tasks   sync.WaitGroup
-	replica *replica
-	feeds   feeds
 	streams atomic.Int64
-
-	mu       sync.Mutex
-	workers  map[string]*worker   // by thread
-	reserved int                  // workers that requests are about to start
-	shunned  map[string]time.Time // due threads that cannot be driven, and when to try again
+	driving atomic.Int64 // threads
 }
 
 // New returns a server for graphs, which must share one store. Close it before
@@ -79,25 +85,23 @@ func New(cfg Config, graphs ...Assistant) (*Server, error) {
 	cfg.MaxStreams = cmp.Or(cfg.MaxStreams, 10_000)
 	cfg.Replay = cmp.Or(cfg.Replay, time.Hour)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	s := &Server{cfg: cfg, started: now(), workers: map[string]*worker{}, shunned: map[string]time.Time{}}
+	s := &Server{cfg: cfg, started: now()}
 	if err := errors.Join(s.configure(), s.register(graphs)); err != nil {
 		return nil, fmt.Errorf("server: %w", err)
 	}
 	s.handler = s.routes()
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.replica = &replica{store: s.store, id: rand.Text()}
-	if err := s.replica.enter(s.ctx); err != nil {
+	s.threads = graph.Open(s.store)
+	if err := s.migrate(s.ctx); err != nil {
 		s.stop()
-		return nil, fmt.Errorf("server: cannot write to the store: %w", err)
+		return nil, fmt.Errorf("server: cannot take over what an earlier version stored: %w", err)
 	}
 	if cfg.Key == "" && cfg.OperatorKey == "" && cfg.Identify == nil {
 		s.cfg.OperatorKey = rand.Text()
 		fmt.Fprintf(os.Stderr, "No API key is configured. Until this server stops, the operator's key is %s\n", s.cfg.OperatorKey)
 	}
-	s.every(replicaLease/3, s.replica.renew)
-	s.every(pollEvery, s.poll)
-	s.every(4*pollEvery, s.recoverOrphans)
-	s.every(tidyEvery, s.tidy())
+	s.tasks.Go(s.dispatch)
+	s.tasks.Go(s.tidy)
 	return s, nil
 }
 
@@ -150,33 +154,55 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // rejoin. Another replica, or the next process, goes on from each run's last
 // commit. Call it before http.Server.Shutdown, which would wait for the streams.
 func (s *Server) Close() error {
-	s.mu.Lock()
-	closed := s.ctx.Err() != nil
 	s.stop()
-	s.mu.Unlock()
 	s.tasks.Wait()
-	if closed {
-		return nil
-	}
-	ctx, cancel := detach(s.ctx)
-	defer cancel()
-	return s.replica.leave(ctx)
+	return nil
 }
 
-// every calls fn now, and then at intervals until the server is closed. It logs
-// the first of a series of errors.
-func (s *Server) every(interval time.Duration, fn func(context.Context) error) {
-	s.tasks.Go(func() {
-		for failing := false; ; {
-			err := fn(s.ctx)
-			if !failing {
-				s.report("background work failed", err)
-			}
-			if failing = err != nil; !sleep(s.ctx, interval) {
-				return
-			}
+// dispatch drives runs until the server is closed.
+func (s *Server) dispatch() {
+	var graphs []graph.Workable
+	for _, a := range s.agents {
+		graphs = append(graphs, a.workable)
+	}
+	var err error
+	if s.cfg.Dispatcher != nil {
+		err = s.cfg.Dispatcher.Work(s.ctx, graphs)
+	} else {
+		host := graph.Host{Replay: s.cfg.Replay, Busy: func(change int) { s.driving.Add(int64(change)) }, Failed: s.reportRun}
+		err = graph.Work(s.ctx, graphs, graph.Workers(s.cfg.MaxRuns), graph.Drain(0), graph.ForHost(host))
+	}
+	s.report("the server's runs have stopped: restart it", err)
+}
+
+// reportRun logs why a run has stopped, which a chat caller is not shown.
+func (s *Server) reportRun(thread string, err error) {
+	what := "a run failed"
+	if unknown, ok := errors.AsType[*graph.UnknownError](err); ok {
+		what, err = "a run is blocked on an unknown effect", fmt.Errorf("%s: %s", unknown.Effect.Error, howToResolve(unknown.Effect))
+	} else if errors.Is(err, checkpoint.ErrMoved) {
+		what = "a thread's runs have stopped: restart the server on the new store"
+	}
+	s.report(what, err, "thread", thread)
+}
+
+// tidy deletes the temporary threads that have had their time, until the server is closed.
+func (s *Server) tidy() {
+	for sleep(s.ctx, min(s.cfg.Replay, time.Minute)) {
+		for _, a := range s.agents {
+			s.report("cannot delete temporary threads", errors.Join(s.expire(s.ctx, a, graph.Done), s.expire(s.ctx, a, graph.Cancelled)))
 		}
-	})
+	}
+}
+
+// whileOpen returns a context that also ends when the server is closed.
+func (s *Server) whileOpen(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	forget := context.AfterFunc(s.ctx, cancel)
+	return ctx, func() {
+		forget()
+		cancel()
+	}
 }
 
 // report logs err, unless it is nil or comes of closing the server.

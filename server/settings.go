@@ -4,12 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+
+	"github.com/belay-go/belay/graph"
 )
 
 // settings are a run's context and config.configurable.
 type settings map[string]json.RawMessage
-
-type settingsKey struct{}
 
 // orElse returns s with a value for name, unless it has one.
 func (s settings) orElse(name string, value json.RawMessage) settings {
@@ -22,15 +22,13 @@ func (s settings) orElse(name string, value json.RawMessage) settings {
 	return s
 }
 
-func (s settings) attach(ctx context.Context) context.Context {
-	return context.WithValue(ctx, settingsKey{}, s)
-}
-
 // Setting gives a node an entry of its run's context or config.configurable, or
 // fallback if the client sent none. Any caller can send any value, so it is no
-// proof of who is calling. Settings last for one run, and survive a restart.
+// proof of who is calling. Settings last through a turn's pauses and restarts.
 func Setting[T any](ctx context.Context, name string, fallback T) (T, error) {
-	all, _ := ctx.Value(settingsKey{}).(settings)
+	var run struct{ Settings settings }
+	_ = json.Unmarshal(graph.Here(ctx).Meta, &run) // a turn that no server queued has none
+	all := run.Settings
 	if all[name] == nil || string(all[name]) == "null" {
 		return fallback, nil
 	}

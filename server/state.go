@@ -131,13 +131,13 @@ func (s *Server) updateState(r *request, t *thread) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	change, err := t.agent.fields.edit(values, true)
+	change, err := t.agent.fields.edit(values)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := detach(r.Context())
 	defer cancel()
-	if q, err := s.unfinished(ctx, t.id); err != nil || len(q.Runs) > 0 {
+	if runs, err := s.turns(ctx, t.id); err != nil || len(unfinished(runs)) > 0 {
 		return nil, cmp.Or(err, errBusy)
 	}
 	snap, err := t.agent.stateAt(ctx, t.id, 0)
@@ -149,8 +149,8 @@ func (s *Server) updateState(r *request, t *thread) (any, error) {
 	}
 	if from == nil || *from == snap.checkpoint {
 		snap, err = t.agent.update(ctx, t.id, change)
-	} else if snap, err = t.agent.branch(ctx, t.id, *from, change, newRunID()+forUpdate, body.Repeat, t.agent.hold()); err == nil {
-		_, _ = t.agent.drive(ctx, t.id) // as far as the hold; if this fails, a poll does it
+	} else if snap, err = t.agent.branch(ctx, t.id, *from, change, newRunID()+forUpdate, body.Repeat); err == nil {
+		_, _ = t.agent.drive(ctx, t.id) // as far as the hold; if this fails, the dispatcher does it
 	}
 	if err != nil {
 		return nil, consent(err, r.Operator)
@@ -183,20 +183,17 @@ func (t *thread) checkAsNode(ctx context.Context, name string, at int64) error {
 	return nil
 }
 
-// hold is the option that keeps a fork from running any node.
-func (a *agent) hold() graph.RunOption { return graph.BreakBefore(a.nodes()...) }
-
-// branch forks a thread, also at its root.
-func (a *agent) branch(ctx context.Context, thread string, from int64, change edit, request string, repeat bool, opts ...graph.RunOption) (snapshot, error) {
+// branch forks a thread, also at its root, and holds the fork before any node.
+func (a *agent) branch(ctx context.Context, thread string, from int64, change edit, request string, repeat bool) (snapshot, error) {
+	opts := []graph.RunOption{graph.BreakBefore(a.nodes()...)}
 	if repeat {
 		opts = append(opts, graph.RepeatEffects())
 	}
 	if from == rootCheckpoint {
 		then := change
 		from, request, change = firstCheckpoint, request+forRestart, func(state reflect.Value) {
-			if a.fields.clearInputs(state); then != nil {
-				then(state)
-			}
+			a.fields.clearInputs(state)
+			then(state)
 		}
 	}
 	return a.fork(ctx, thread, from, change, append(opts, graph.RequestID(request))...)

@@ -26,10 +26,10 @@ const (
 	firstCheckpoint = 1
 )
 
-// A graph's request id is a run's id, and for a fork one of these after it.
+// A graph's request id is a run's id, and for a fork or a cancel one of these after it.
 const (
 	forRestart  = "/restart" // from the root, with new input
-	forEdit     = "/edit"    // to where new input follows
+	forStop     = "/stop"
 	forRollback = "/rollback"
 	forUpdate   = "/update" // with an operator's edit
 )

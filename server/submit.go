@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"slices"
 	"time"
@@ -84,6 +83,8 @@ func (b *runBody) check(who Caller) error {
 		return invalid("a run takes an input or a command, not both")
 	case given(b.Command.Goto) && !b.dismisses():
 		return unsupported(`a goto other than "__end__" alone`)
+	case len(encode(b.Context)) > maxSettings:
+		return invalid("context and config.configurable may have at most %d bytes together", maxSettings)
 	case b.Repeat && !who.Operator:
 		return who.needOperator("repeat effects")
 	case len(b.Command.Update) > 0 && !who.Operator:
@@ -119,13 +120,13 @@ func (a *agent) breakpoints(sent names) ([]string, error) {
 }
 
 // newRun checks all of a request that does not depend on the thread.
-func newRun(who Caller, a *agent, b *runBody) (*run, error) {
+func newRun(who Caller, a *agent, b *runBody) (*run, *task, error) {
 	r := &run{
 		ID: newRunID(), Graph: a.name, Created: now(), Metadata: b.Metadata, Strategy: cmp.Or(b.Strategy, "enqueue"),
-		Modes: slices.Compact(slices.Sorted(slices.Values(b.Modes))),
-		Task:  task{Kind: taskContinue, Repeat: b.Repeat, Steps: b.Config.Steps, Operator: who.Operator, Subgraphs: b.Subgraphs, Settings: b.Context},
+		Modes: slices.Compact(slices.Sorted(slices.Values(b.Modes))), Settings: b.Context,
+		Operator: who.Operator, Subgraphs: b.Subgraphs, Edits: len(b.Command.Update) > 0,
 	}
-	t := &r.Task
+	t := &task{Kind: taskContinue, Repeat: b.Repeat, Steps: b.Config.Steps}
 	if b.Delay > 0 {
 		t.NotBefore = r.Created.Add(time.Duration(b.Delay * float64(time.Second)))
 	}
@@ -145,13 +146,14 @@ func newRun(who Caller, a *agent, b *runBody) (*run, error) {
 	case b.Command.Resume != nil:
 		t.Kind = taskAnswer
 	}
-	return r, cmp.Or(errs[:]...)
+	r.Kind = t.Kind
+	return r, t, cmp.Or(errs[:]...)
 }
 
 // fit checks a task against the thread as it is now, and completes it.
 func (t *thread) fit(ctx context.Context, who Caller, a *agent, task *task, resume json.RawMessage) error {
-	if task.Unbound = t.Incarnation == ""; t.agent == nil {
-		switch task.Labels, task.Blank = t.labels(), t.blankKey(); {
+	if t.agent == nil {
+		switch {
 		case task.Kind == taskAnswer || task.Kind == taskDismiss:
 			return errAnswered
 		case task.From != nil:
@@ -164,24 +166,23 @@ func (t *thread) fit(ctx context.Context, who Caller, a *agent, task *task, resu
 	if t.agent != a {
 		return refuse(http.StatusConflict, "the thread belongs to graph %q", t.agent.name)
 	}
-	if task.Labels = t.labels(); task.Kind == taskInput && task.From == nil {
+	if task.Kind == taskInput && task.From == nil {
 		return nil
 	}
 	snap, err := a.stateAt(ctx, t.id, 0)
 	if err != nil {
 		return err
 	}
-	if task.Head = snap.checkpoint; task.From != nil && *task.From == snap.checkpoint {
+	if task.From != nil && *task.From == snap.checkpoint {
 		task.From = nil // some clients name the newest checkpoint in every request
 	}
 	switch {
 	case task.From == nil && task.Kind == taskAnswer:
 		task.Answers, err = matchAnswers(resume, snap.questions, who)
-		if err == nil {
-			err = checkAnswers(task.Answers, snap.questions)
-		}
 	case task.From == nil && task.Kind == taskDismiss && snap.status != graph.Waiting:
 		err = errAnswered
+	case task.From == nil && task.Kind == taskContinue && rolledBack(snap) && snap.status == graph.Cancelled:
+		err = refuse(http.StatusConflict, "the thread's last run was rolled back, so there is nothing to go on with")
 	case task.From == nil:
 	case task.Kind == taskAnswer || task.Kind == taskDismiss:
 		err = errAnswered
@@ -195,86 +196,100 @@ func (t *thread) fit(ctx context.Context, who Caller, a *agent, task *task, resu
 	return err
 }
 
-// repeated returns the run that was started under r's idempotency key, if any.
-func (s *Server) repeated(ctx context.Context, thread string, q *queue, r *run) (string, error) {
-	for _, other := range q.Runs {
-		if other.ID == r.ID || r.Key != "" && other.Key == r.Key {
-			return other.ID, nil
-		}
-	}
-	if r.Key == "" {
-		return "", nil
-	}
-	id, _, err := load[string](ctx, s.store, repeatKey(thread, r.Key))
-	return *cmp.Or(id, new("")), err
-}
-
-// submit stores a run, and returns its id: an earlier one's if it is a repeat. Next
-// reports that this replica is about to begin it.
-func (s *Server) submit(req *request, t *thread, a *agent, r *run, resume json.RawMessage) (id string, next bool, err error) {
+// submit queues a run and returns it, or an earlier one if it is a repeat.
+func (s *Server) submit(req *request, t *thread, a *agent, r *run, task *task, resume json.RawMessage) (*run, error) {
 	ctx, cancel := detach(req.Context())
 	defer cancel()
-	misfit := t.fit(ctx, req.Caller, a, &r.Task, resume)
-	written := false
-	q, err := s.dispatch(ctx, t.id, false, func(q *queue) (err error) {
-		if id, err = s.repeated(ctx, t.id, q, r); id != "" || err != nil {
-			return cmp.Or(err, errUnchanged)
-		}
-		if id = r.ID; written { // a write whose reply was lost may have landed, and the run be over
-			if _, err := s.findRun(ctx, t.id, id); !errors.Is(err, errNoRun) {
-				return cmp.Or(err, errUnchanged)
-			}
-		}
-		if misfit != nil {
-			return misfit
-		}
-		if t.agent != nil && !t.row.Wake.IsZero() {
-			if _, err := s.addAttendant(ctx, t.id, q); err != nil {
-				return err
-			}
-		}
-		written = true
-		return s.admit(q, r)
-	})
-	if errors.Is(err, errRejected) {
-		_, _ = s.unfinished(ctx, t.id) // in case the run in the way is over
-	}
+	misfit := t.fit(ctx, req.Caller, a, task, resume) // before the runs are read, as a repeat's first may cause it
+	runs, err := s.runs(ctx, t.id)
 	if err != nil {
-		if written && !isRefusal(err) {
-			if _, findErr := s.findRun(ctx, t.id, r.ID); findErr == nil { // a 5xx would make some clients send it again
-				return r.ID, false, nil
-			}
-		}
-		return "", false, err
+		return nil, err
 	}
-	return id, id == r.ID && q.Holder == s.replica.id && len(q.Runs) == 1 && r.Task.NotBefore.IsZero(), nil
+	if r.Key != "" {
+		if i := slices.IndexFunc(runs, func(other *run) bool { return other.Key == r.Key }); i >= 0 {
+			return runs[i], nil
+		}
+		r.ID = derivedID(t.id, r.Key) // so that two at once are one turn
+	}
+	ahead := unfinished(runs)
+	if err := cmp.Or(misfit, s.admit(r, ahead)); err != nil {
+		return nil, err
+	}
+	if task.From != nil && !r.Operator {
+		if err := t.mayGoBack(ctx, *task.From, ahead); err != nil {
+			return nil, err
+		}
+	}
+	if (r.Strategy == stopInterrupt || r.Strategy == stopRollback) && r.Kind != taskAnswer { // an answer must not cancel the run that asked
+		if err := s.stopAll(ctx, t, ahead, r.Strategy); err != nil {
+			return nil, err
+		}
+		ahead = nil
+	}
+	r.inherit(runs)
+	if err := a.post(ctx, t, r, task, ahead); err != nil {
+		// It may have landed, and a 5xx would make some clients send it again.
+		if stored, findErr := s.findRun(ctx, t.id, r.ID); findErr == nil {
+			return stored, nil
+		}
+		return nil, err
+	}
+	if !task.NotBefore.IsZero() || len(ahead) > 0 && r.Kind != taskAnswer {
+		return r, nil
+	}
+	return r, s.begun(req.Context(), t, r)
 }
 
-var errRejected = refuse(http.StatusUnprocessableEntity, "the thread has a run in progress")
-
-// admit adds r to q as its multitask strategy says.
-func (s *Server) admit(q *queue, r *run) error {
-	for _, other := range q.Runs {
+// admit refuses a run that its multitask strategy or a limit keeps from joining those ahead.
+func (s *Server) admit(r *run, ahead []*run) error {
+	var size int64
+	for _, other := range ahead {
 		if other.Graph != r.Graph {
 			return refuse(http.StatusConflict, "the thread belongs to graph %q", other.Graph)
 		}
-		for id := range r.Task.Answers {
-			if other.Task.Answers[id] != nil && other.Stop == "" {
-				return errAnswered
-			}
-		}
+		size += int64(len(other.input))
 	}
 	switch {
-	case len(q.Runs) == 0:
-	case r.Strategy == "reject":
+	case len(ahead) == 0 && s.driving.Load() >= int64(s.cfg.MaxRuns):
+		return errOverloaded
+	case len(ahead) > 0 && r.Strategy == "reject":
 		return errRejected
-	case len(q.Runs) >= maxQueue || int64(len(encode(q))) > 2*s.cfg.MaxBody:
-		return refuse(http.StatusTooManyRequests, "the thread has as many waiting runs as it may")
-	case r.Strategy != "enqueue" && r.Task.Kind != taskAnswer: // an answer must not cancel the run that asked
-		for _, other := range q.Runs {
-			other.stop(r.Strategy)
-		}
+	case len(ahead) >= maxQueue || size > 2*s.cfg.MaxBody:
+		return errQueueFull
 	}
-	q.Runs = append(q.Runs, new(*r))
+	return nil
+}
+
+// inherit gives a run that goes on with a turn the settings that it does not name itself.
+func (r *run) inherit(earlier []*run) {
+	i := slices.IndexFunc(earlier, func(other *run) bool { return other.turn.Run != 0 })
+	if i < 0 || r.Kind == taskInput {
+		return
+	}
+	for name, value := range earlier[i].Settings {
+		r.Settings = r.Settings.orElse(name, value)
+	}
+}
+
+// beginGrace is how long a reply waits to learn whether the graph refuses a run.
+const beginGrace = 5 * time.Second
+
+// begun waits for the graph to take a run, and returns its reason if it does not.
+func (s *Server) begun(ctx context.Context, t *thread, r *run) error {
+	ctx, stop := s.whileOpen(ctx)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, beginGrace)
+	defer cancel()
+	for e, err := range s.agent(r.Graph).follow(ctx, t.id, r.turn.Request) {
+		if e.Kind == graph.RunStopped && e.snap.failure != nil {
+			if f := r.refusal(e.snap.failure); f.Status != 0 {
+				return &refusal{f.Status, f.Message}
+			}
+		}
+		if err == nil && t.agent == nil && t.Indexed {
+			_ = discard(ctx, s.store, t.blankKey()) // a search removes it if it stays
+		}
+		break
+	}
 	return nil
 }

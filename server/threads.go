@@ -7,7 +7,9 @@ import (
 	"maps"
 	"math"
 	"net/http"
+	"path"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/google/uuid"
@@ -15,6 +17,8 @@ import (
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/graph"
+	"github.com/belay-go/belay/internal/itemkey"
+	"github.com/belay-go/belay/resilience"
 )
 
 // temporaryLabel marks the thread of a run that was started without one.
@@ -27,16 +31,21 @@ type threadRecord struct {
 	Metadata  metadata  `json:"metadata,omitempty"`
 	Created   time.Time `json:"created"`
 	Temporary string    `json:"temporary,omitempty"` // the graph whose one run it was made for
-
-	// Incarnation ties the record to the graph's thread once there is one, since
-	// that can be deleted, and its id used again, without the server.
-	Incarnation string `json:"incarnation,omitempty"`
+	Indexed   bool      `json:"indexed,omitempty"`   // it was given a blankKey
 }
 
-func blankPrefix(owner string) string { return key(blankKeys, digest([]byte(owner)), "") }
+// blankPrefix begins the keys by which an owner's threads that have had no run are found,
+// newest first. Each holds a thread's id.
+func blankPrefix(owner string) string { return itemkey.Unbegun(owner) }
 
 func (t *threadRecord) blankKey() string {
 	return blankPrefix(t.Owner) + ordinal(math.MaxInt64-t.Created.UnixMicro()) + "/" + t.ID
+}
+
+// indexedAt returns when the thread of a blankKey was made.
+func indexedAt(key string) time.Time {
+	age, _ := strconv.ParseInt(path.Base(path.Dir(key)), 16, 64) // blankKey wrote it
+	return time.UnixMicro(math.MaxInt64 - age)
 }
 
 func (t *threadRecord) labels() map[string]string {
@@ -53,9 +62,10 @@ func (t *threadRecord) labels() map[string]string {
 // A thread is a threadRecord, a graph's thread, or both.
 type thread struct {
 	threadRecord
-	id    string
-	row   checkpoint.Thread
-	agent *agent // nil until its first run has begun
+	id     string
+	row    checkpoint.Thread
+	agent  *agent // nil until its first run has begun
+	stored bool   // it has a record
 }
 
 func (t *thread) visibleTo(who Caller) bool {
@@ -75,7 +85,7 @@ func noThread(id string) error {
 // loadThread returns nil if there is no such thread. One that belongs to a graph
 // that is not served has a row and no agent.
 func (s *Server) loadThread(ctx context.Context, id string) (*thread, error) {
-	record, version, err := load[threadRecord](ctx, s.store, key(threadKeys, id))
+	record, _, err := load[threadRecord](ctx, s.store, threadKey(id))
 	if err != nil {
 		return nil, err
 	}
@@ -83,20 +93,28 @@ func (s *Server) loadThread(ctx context.Context, id string) (*thread, error) {
 	if err != nil && !errors.Is(err, checkpoint.ErrNotFound) {
 		return nil, err
 	}
-	if record != nil && record.Incarnation != "" && record.Incarnation != row.Incarnation {
-		if err := forget(ctx, s.store, record, version); err != nil {
-			return nil, err
-		}
-		record = nil
-	}
-	if record == nil && row.Last == 0 {
-		return nil, nil
-	}
-	t := &thread{threadRecord: *cmp.Or(record, &threadRecord{ID: id, Created: row.Created}), id: id, row: row}
+	t := &thread{threadRecord: *cmp.Or(record, &threadRecord{ID: id, Created: row.Created}), id: id, row: row, stored: record != nil}
 	if row.Last > 0 {
 		t.Owner, t.agent = row.Labels[graph.OwnerLabel], s.agent(row.Graph)
+		return t, nil
+	}
+	first, err := s.firstQueued(ctx, id)
+	if err != nil || first == nil && record == nil {
+		return nil, err
+	}
+	if first != nil { // which has fixed the owner, even if Go code queued it
+		t.Owner, t.Created = first.Owner, cmp.Or(t.Created, first.Posted.UTC())
 	}
 	return t, nil
+}
+
+// firstQueued returns the oldest turn in a thread's mail, or nil.
+func (s *Server) firstQueued(ctx context.Context, id string) (*checkpoint.Message, error) {
+	waiting, err := s.store.Mail(ctx, checkpoint.MailQuery{Threads: []string{id}, Limit: checkpoint.MaxInbox})
+	if i := slices.IndexFunc(waiting, func(m checkpoint.Message) bool { return m.Opens }); i >= 0 {
+		return &waiting[i], nil
+	}
+	return nil, err
 }
 
 // findThread makes no difference between a missing thread and another owner's.
@@ -125,23 +143,18 @@ func (s *Server) makeThread(ctx context.Context, record threadRecord) (*thread, 
 		}
 	}
 	record.Created = now()
-	value := encode(record)
 	ctx, cancel := detach(ctx)
 	defer cancel()
 	var writes errgroup.Group // together they share a commit, and a stray index entry does no harm
-	if record.Temporary != "" {
-		writes.Go(func() error {
-			return s.setAlarm(ctx, alarm{Graph: record.Temporary, Thread: record.ID, At: now().Add(s.cfg.Replay), Delete: true})
-		})
-	} else {
-		writes.Go(func() error { return save(ctx, s.store, record.blankKey(), value, 0) })
+	if record.Indexed {
+		writes.Go(func() error { return save(ctx, s.store, record.blankKey(), []byte(record.ID), 0) })
 	}
-	_, err := s.store.Put(ctx, checkpoint.Item{Key: key(threadKeys, record.ID), Value: value}, 0)
+	_, err := s.store.Put(ctx, checkpoint.Item{Key: threadKey(record.ID), Value: encode(record)}, 0)
 	if err = cmp.Or(err, writes.Wait()); errors.Is(err, checkpoint.ErrConflict) {
 		_ = discard(ctx, s.store, record.blankKey()) // a search passes over it if it stays
 		return nil, errThreadExists
 	}
-	return &thread{threadRecord: record, id: record.ID}, err
+	return &thread{threadRecord: record, id: record.ID, stored: true}, err
 }
 
 // ensureThread is makeThread, but returns the thread if the caller has it already.
@@ -176,7 +189,7 @@ func (s *Server) createThread(r *request) (any, error) {
 	if err := s.checkChosenID(r.Context(), r.Caller, body.ID); err != nil {
 		return nil, err
 	}
-	record := threadRecord{ID: body.ID, Owner: r.newThreadOwner(), Metadata: body.Metadata}
+	record := threadRecord{ID: body.ID, Owner: r.newThreadOwner(), Metadata: body.Metadata, Indexed: true}
 	var t *thread
 	var err error
 	if body.IfExists == "do_nothing" {
@@ -227,7 +240,7 @@ func (s *Server) viewThread(ctx context.Context, who Caller, t *thread) (*thread
 		ID: t.id, Created: t.Created, Updated: t.Created, Metadata: t.metadata(),
 		Status: "idle", Values: object{}, Interrupts: map[string][]interrupt{},
 	}
-	q, err := s.unfinished(ctx, t.id)
+	queued, err := s.firstQueued(ctx, t.id)
 	if err != nil {
 		return nil, err
 	}
@@ -248,27 +261,22 @@ func (s *Server) viewThread(ctx context.Context, who Caller, t *thread) (*thread
 			}
 		}
 	}
-	if len(q.Runs) > 0 {
+	if queued != nil {
 		v.Status = "busy"
 	}
 	return v, nil
 }
 
 func (s *Server) deleteThread(r *request, t *thread) (any, error) {
-	ctx := r.Context()
-	q, err := s.stopRuns(ctx, t.id, "", stopInterrupt)
-	if err != nil {
-		return nil, err
+	ctx, cancel := detach(r.Context())
+	defer cancel()
+	runs, err := s.turns(ctx, t.id)
+	if err == nil || errors.Is(err, checkpoint.ErrDamaged) { // a damaged thread can be deleted too
+		err = s.stopAll(ctx, t, unfinished(runs), stopInterrupt)
 	}
-	for _, stopped := range q.Runs {
-		if _, err := s.await(ctx, t.id, stopped.ID); err != nil {
-			return nil, err
-		}
+	if err == nil {
+		err = s.remove(ctx, t)
 	}
-	if t, err = s.findThread(ctx, r.Caller, t.id); err != nil { // a first run may have begun meanwhile
-		return nil, err
-	}
-	err = s.remove(ctx, t)
 	if unknown, ok := errors.AsType[*graph.UnknownError](err); ok {
 		next := "an operator has to check"
 		if r.Operator {
@@ -279,14 +287,47 @@ func (s *Server) deleteThread(r *request, t *thread) (any, error) {
 	return noContent{}, err
 }
 
-// remove deletes a thread that has no run.
+// remove deletes a thread, once the driver of its last run has left.
 func (s *Server) remove(ctx context.Context, t *thread) error {
-	ctx, cancel := detach(ctx)
-	defer cancel()
+	busy := resilience.Retry{Attempts: 20, Base: 5 * time.Millisecond, Max: time.Second, If: func(err error) bool { return errors.Is(err, graph.ErrBusy) }}
+	threads := s.threads
 	if t.agent != nil {
-		if err := t.agent.Delete(ctx, t.id); err != nil && !errors.Is(err, graph.ErrNotFound) {
-			return err
-		}
+		threads = t.agent.Threads
 	}
-	return Forget(ctx, s.store, t.id)
+	err := busy.Do(ctx, func(ctx context.Context) error { return threads.Delete(ctx, t.id) })
+	if err != nil && !errors.Is(err, graph.ErrNotFound) {
+		return err
+	}
+	if !t.Indexed {
+		return nil
+	}
+	return discard(ctx, s.store, t.blankKey())
+}
+
+// expire deletes the temporary threads that have been finished for as long as their events
+// are kept. It leaves alone one that is listed for a person: Delete would refuse an unknown
+// effect, and hold the lease meanwhile, in the way of whoever is resolving it.
+func (s *Server) expire(ctx context.Context, a *agent, status graph.Status) error {
+	q := checkpoint.Query{
+		Status: string(status), Labels: map[string]string{temporaryLabel: "true"}, After: checkpoint.Cursor{Updated: now().Add(-s.cfg.Replay)},
+	}
+	var failed error
+	for {
+		rows, err := a.List(ctx, q)
+		if err != nil || len(rows) == 0 {
+			return cmp.Or(err, failed)
+		}
+		failed = cmp.Or(failed, each(rows, func(row checkpoint.Thread) error {
+			queued, err := s.firstQueued(ctx, row.ID)
+			if err == nil && queued == nil && row.Labels["effects"] != "unknown" {
+				err = a.Delete(ctx, row.ID)
+			}
+			if explain(err) != nil { // another replica has it
+				return nil
+			}
+			return err
+		}))
+		last := rows[len(rows)-1]
+		q.After = checkpoint.Cursor{Updated: last.Updated, ID: last.ID}
+	}
 }

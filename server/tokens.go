@@ -1,6 +1,9 @@
 package server
 
 import (
+	"encoding/json"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/belay-go/belay/graph"
@@ -21,7 +24,7 @@ type draft struct {
 
 func (n *narrator) origin(e graph.Event, suffix string) object {
 	return object{
-		"langgraph_node": e.Node, "langgraph_step": e.Step, "tags": []string{}, "run_id": n.x.run.ID, "thread_id": n.x.thread,
+		"langgraph_node": e.Node, "langgraph_step": e.Step, "tags": []string{}, "run_id": n.run.ID, "thread_id": n.thread,
 		"langgraph_checkpoint_ns": strings.TrimPrefix(suffix+"|"+e.Node+":"+taskID(n.checkpoint, e.Node), "|"),
 	}
 }
@@ -36,6 +39,8 @@ func (n *narrator) token(e graph.Event) {
 		t.Delta = data
 	case string:
 		t.Text = data
+	case json.RawMessage: // from a node that does not name its type with graph.Emits
+		_ = json.Unmarshal(data, &t) // any other type has nothing to show
 	}
 	suffix, send := n.namespace(e)
 	if !send || t.Text == "" && t.Call == nil || !n.wants(modeTuples) && !n.wants(modeMessages) {
@@ -47,7 +52,7 @@ func (n *narrator) token(e graph.Event) {
 	d := n.drafts[t.MessageID]
 	if d == nil {
 		d = &draft{path: e.Path, suffix: suffix, origin: n.origin(e, suffix)}
-		if n.drafts[t.MessageID] = d; n.x.run.Attempt > 1 { // readers may have its start from the attempt before
+		if n.drafts[t.MessageID] = d; n.attempt > 1 { // readers may have its start from the attempt before
 			n.sayRemoved(t.MessageID, d)
 		}
 		n.say("messages/metadata"+suffix, object{t.MessageID: object{"metadata": d.origin}})
@@ -86,10 +91,10 @@ func (d *draft) addCall(c llm.CallDelta) callChunk {
 	return chunk
 }
 
-// withdraw takes back the tokens of a failed attempt.
-func (n *narrator) withdraw(e graph.Event) {
-	for id, d := range n.drafts {
-		if within(d.path, e.Path) {
+// withdraw takes back the tokens of a failed attempt at a path, or all if that is empty.
+func (n *narrator) withdraw(path string) {
+	for _, id := range slices.Sorted(maps.Keys(n.drafts)) {
+		if path == "" || within(n.drafts[id].path, path) {
 			n.retract(id)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -233,7 +232,7 @@ func TestDeletingAServedThreadRemovesWhatTheServerKept(t *testing.T) {
 		kept := func() []checkpoint.Item {
 			items, err := d.store.Scan(t.Context(), "", "", 0)
 			require.NoError(t, err)
-			return slices.DeleteFunc(items, func(it checkpoint.Item) bool { return !strings.Contains(it.Key, id) })
+			return items
 		}
 		require.NotEmpty(t, kept())
 		d.ok(command...)

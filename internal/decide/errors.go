@@ -13,6 +13,7 @@ var (
 	ErrNoQuestion     = sentinel.New("no_question", "no such open question")
 	ErrExpired        = sentinel.New("expired", "the question has expired")
 	ErrWouldRepeat    = sentinel.New("would_repeat", "effects would be repeated")
+	ErrReserved       = sentinel.New("reserved", "a guest may not move the run on from here")
 	ErrWrongOwner     = sentinel.New("wrong_owner", "the thread has another owner")
 	ErrRequestReused  = sentinel.New("request_reused", "the request id was used with another input")
 	ErrPaused         = sentinel.New("paused", "the node is paused")

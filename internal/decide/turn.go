@@ -17,9 +17,29 @@ func deliverTurn(t *journal.Thread, l *journal.Letter, now int64) Delivery {
 		return Delivery{Refuse: unfit(t, l)}
 	case turn.IdleAt != nil && *turn.IdleAt != t.Drives:
 		return Delivery{Refuse: fmt.Errorf("%w: another request came first", ErrUnfinished)}
+	case turn.Adopt && Rests(t.Status):
+		return consume(l, Drop(t, l, nil, now)...)
+	case turn.Adopt:
+		return consume(l, Accept(l, false))
+	case turn.Ends != "" && underWay(t.Receipt(turn.Ends)):
+		return Delivery{Cancel: true}
+	case turn.Ends != "" && !turn.Undo:
+		return consume(l)
 	}
 	supersedes := turn.Supersede && turn.NotBefore <= now
 	return Delivery{Cancel: supersedes && !t.Status.Finished()}
+}
+
+func underWay(r *journal.Receipt) bool { return r != nil && r.Rest == nil }
+
+// Reserved reports whether the run has stopped where no guest may move it on.
+func Reserved(t *journal.Thread) bool {
+	for s := range t.Root.Current() {
+		if t.Status == journal.Waiting && s.Frame != nil && s.Frame.Hold {
+			return !t.GuestsOwn()
+		}
+	}
+	return t.Status == journal.Blocked
 }
 
 // Queue returns the turns that are due, or keep their place while they are not, in the
@@ -52,6 +72,9 @@ func NextTurn(t *journal.Thread, mail []*journal.Letter, now int64) *journal.Let
 		return nil
 	}
 	queue := Queue(mail, now)
+	if i := slices.IndexFunc(queue, func(l *journal.Letter) bool { return l.Turn.Undo }); i >= 0 {
+		return queue[i]
+	}
 	for _, l := range slices.Backward(queue) {
 		if l.Turn.Supersede && l.Turn.NotBefore <= now {
 			return l
@@ -117,11 +140,11 @@ func Steering(t *journal.Thread, mail []*journal.Letter, now int64) (steers []*j
 }
 
 func receipt(l *journal.Letter) journal.Receipt {
-	return journal.Receipt{Request: l.Request, Mark: l.Mark, Posted: l.Posted, Meta: l.Turn.Meta}
+	return journal.Receipt{Request: l.Request, Mark: l.Mark, Posted: l.Posted, Meta: l.Turn.Meta, Guest: l.Turn.Guest}
 }
 
 // Accept returns the operation that follows those by which a run has taken l.
-func Accept(l *journal.Letter, steers bool) journal.Op {
+func Accept(l *journal.Letter, steers bool) *journal.Accept {
 	op := &journal.Accept{Receipt: receipt(l), Steers: steers}
 	if steers {
 		op.Labels = l.Turn.Labels

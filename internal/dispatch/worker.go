@@ -24,6 +24,7 @@ type Worker struct {
 	Limit    int           // runs at once
 	PerOwner int           // of those, for one owner; 0 for no limit
 	Drain    time.Duration // from the end of Run's context to the end of Drive's
+	Host     Host
 
 	slots    slots
 	rota     rota
@@ -32,6 +33,16 @@ type Worker struct {
 	jobs     sync.WaitGroup
 	driving  sync.Map // by thread, a channel that is closed when its job ends
 }
+
+// Host is graph.Host.
+type Host struct {
+	Replay time.Duration
+	Busy   func(change int)
+	Failed func(thread string, err error)
+}
+
+// Host returns that of the job's worker.
+func (j *Job) Host() Host { return j.w.Host }
 
 // Job is a thread that a worker has claimed.
 type Job struct {
@@ -161,6 +172,10 @@ func (w *Worker) start(ctx context.Context, job *Job) {
 		if lapsed := overlaps && !job.Vacated && job.Status == "running"; lapsed && w.reload(ctx, job) != nil {
 			session.Release(ctx, w.Store, job.Lease)
 			return
+		}
+		if w.Host.Busy != nil {
+			w.Host.Busy(1)
+			defer w.Host.Busy(-1)
 		}
 		w.Drive(ctx, job)
 	})

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 
@@ -120,7 +121,28 @@ func (g *Graph[S]) Overlay(current *S, turn *journal.Turn) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("a queued input: %w", err)
 	}
-	return CheckSize(g.Codec.Overlay(current, input, turn.Clear, g.Rules))
+	for _, name := range turn.Append {
+		had, sent := SliceField(current, name), SliceField(input, name)
+		if !had.IsValid() {
+			return nil, fmt.Errorf("a queued input: the state has no slice %q", name)
+		}
+		sent.Set(reflect.AppendSlice(had.Slice3(0, had.Len(), had.Len()), sent))
+	}
+	return CheckSize(g.Codec.Overlay(current, input, slices.Concat(turn.Clear, turn.Append), g.Rules))
+}
+
+// SliceField returns the slice with this name in the struct that state points to, or the zero Value.
+func SliceField(state any, name string) reflect.Value {
+	v := reflect.ValueOf(state).Elem()
+	if v.Kind() != reflect.Struct {
+		return reflect.Value{}
+	}
+	field, _ := v.Type().FieldByName(name)
+	v, err := v.FieldByIndexErr(field.Index)
+	if err != nil || v.Kind() != reflect.Slice || !v.CanSet() {
+		return reflect.Value{}
+	}
+	return v
 }
 
 // steer lets the turns that steer join the run, before a step that has not begun.

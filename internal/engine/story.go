@@ -8,6 +8,7 @@ import (
 	"github.com/belay-go/belay/internal/decide"
 	"github.com/belay-go/belay/internal/feed"
 	"github.com/belay-go/belay/internal/journal"
+	"github.com/belay-go/belay/internal/state"
 )
 
 // Retell folds a record into t, and returns the events that its driver sent for it, as far as
@@ -87,7 +88,12 @@ func after(t *journal.Thread, op journal.Op) []Event {
 	case *journal.Drive:
 		return []Event{started}
 	case *journal.Step:
-		return []Event{about(t.Scope(op.Scope), checkpointed(op.At, op.Number, op.Delta, journal.Nodes(op.Plan.Next)))}
+		s := t.Scope(op.Scope)
+		e := about(s, checkpointed(op.At, op.Number, op.Delta, journal.Nodes(op.Plan.Next)))
+		if s != nil && s != t.Root {
+			e.Data = childState{s.Frame.Base, slices.Clone(s.Frame.Deltas)}
+		}
+		return []Event{e}
 	case *journal.Edit:
 		return []Event{about(t.Scope(op.Scope), checkpointed(op.At, op.Step, op.Delta, op.Next))}
 	case *journal.Result:
@@ -107,6 +113,20 @@ func after(t *journal.Thread, op journal.Op) []Event {
 		return stopped(t, op)
 	}
 	return nil
+}
+
+// A childState is the state of a child graph, whose type a follower does not have.
+type childState struct {
+	base   []byte
+	deltas [][]byte
+}
+
+func (c childState) MarshalJSON() ([]byte, error) {
+	data, err := state.Squash(c.base, c.deltas)
+	if err != nil {
+		return nil, err
+	}
+	return state.JSON(data)
 }
 
 func about(s *journal.Scope, e Event) Event {

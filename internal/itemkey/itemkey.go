@@ -14,6 +14,10 @@ func Thread(id string) string { return "thread/" + journal.Digest([]byte(id)) + 
 // Owner starts the keys of an owner's items.
 func Owner(owner string) string { return "owner/" + journal.Digest([]byte(owner)) + "/" }
 
+// Unbegun starts the keys of the items that each hold the id of one of an owner's threads
+// which may have items and nothing else, so that erasure finds it.
+func Unbegun(owner string) string { return Owner(owner) + "unbegun/" }
+
 // The key of a long-term memory starts with MemoryRoot, its owner and MemoryEnd.
 const (
 	MemoryRoot = "memory/"

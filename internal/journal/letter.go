@@ -66,6 +66,13 @@ type Turn struct {
 	Proceed   bool    `cbor:"13,keyasint,omitempty"`
 	Replies   []Reply `cbor:"14,keyasint,omitempty"`
 	IdleAt    *int    `cbor:"15,keyasint,omitempty"` // the thread's Drives when it was seen to be idle
+
+	Append  []string `cbor:"20,keyasint,omitempty"`
+	Guest   bool     `cbor:"21,keyasint,omitempty"`
+	Dismiss bool     `cbor:"22,keyasint,omitempty"`
+	Adopt   bool     `cbor:"23,keyasint,omitempty"`
+	Ends    string   `cbor:"24,keyasint,omitempty"`
+	Undo    bool     `cbor:"25,keyasint,omitempty"`
 }
 
 // Schedule is a turn to enqueue again and again, as in graph.ScheduleStatus.

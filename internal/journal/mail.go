@@ -3,6 +3,7 @@ package journal
 import (
 	"cmp"
 	"slices"
+	"strconv"
 )
 
 // Receipt is what became of a turn that came by mail.
@@ -11,6 +12,8 @@ type Receipt struct {
 	Mark    string `cbor:"2,keyasint,omitempty"`
 	Posted  int64  `cbor:"3,keyasint"`
 	Meta    []byte `cbor:"4,keyasint,omitempty"`
+	Guest   bool   `cbor:"20,keyasint,omitempty"`
+	Found   int64  `cbor:"21,keyasint,omitempty"` // the newest checkpoint before it was taken
 
 	// Set by the fold.
 	Run   int      `cbor:"5,keyasint,omitempty"`  // that took it; 0 if it was dropped
@@ -19,6 +22,9 @@ type Receipt struct {
 	Head  int64    `cbor:"8,keyasint,omitempty"`  // the checkpoint at that stop
 	Ended *Request `cbor:"9,keyasint,omitempty"`  // how the run ended, once another has followed
 	Cause *Failure `cbor:"10,keyasint,omitempty"` // the run's, if it had Failed when it was given up
+
+	Start  int64 `cbor:"22,keyasint,omitempty"` // the checkpoint from which the run went on with it
+	Sequel bool  `cbor:"23,keyasint,omitempty"` // no one posted it
 }
 
 // Receipt returns that of the turn with this request id, or nil.
@@ -69,6 +75,27 @@ func (t *Thread) keepCause() {
 	}
 }
 
+// sequel gives a receipt to a run that goes on after it needed someone, with no turn to move
+// it. Only a run with Meta gets one: its server lists every stretch of work.
+func (t *Thread) sequel(at int64) {
+	neededSomeone := t.Status == Waiting || t.Status == Blocked || t.Status == Failed
+	if !neededSomeone || t.Run.Meta == nil {
+		return
+	}
+	r := &Receipt{
+		Request: "sequel/" + strconv.FormatInt(t.Seq, 10), Posted: at, Meta: t.Run.Meta, Guest: t.GuestsOwn(),
+		Run: t.Run.Number, Seq: t.Seq, Start: t.Head, Sequel: true,
+	}
+	t.Receipts = append(t.Receipts, r)
+	t.indexReceipt(r)
+}
+
+// GuestsOwn reports whether it was a guest's turn that left the run at its newest checkpoint.
+func (t *Thread) GuestsOwn() bool {
+	receipts := t.current()
+	return len(receipts) > 0 && receipts[0].Guest && receipts[0].Head == t.Head
+}
+
 // Accept says that the current run has taken a turn.
 type Accept struct {
 	Receipt Receipt           `cbor:"1,keyasint"`
@@ -80,7 +107,11 @@ func (*Accept) code() code { return codeAccept }
 
 func (op *Accept) apply(t *Thread) error {
 	r := op.Receipt
-	r.Run, r.Seq = t.Run.Number, t.Seq
+	r.Run, r.Seq, r.Start = t.Run.Number, t.Seq, t.Head
+	if last := len(t.Receipts) - 1; last >= 0 && t.Receipts[last].Sequel && t.Receipts[last].Seq == t.Seq {
+		delete(t.receipts, t.Receipts[last].Request) // it was this turn that moved the run
+		t.Receipts = t.Receipts[:last]
+	}
 	t.Receipts = append(t.Receipts, &r)
 	t.indexReceipt(&r)
 	t.label(op.Labels)

@@ -96,6 +96,7 @@ type Drive struct {
 func (*Drive) code() code { return codeDrive }
 
 func (op *Drive) apply(t *Thread) error {
+	t.sequel(max(t.Wake, t.HeadAt))
 	t.drive()
 	t.label(op.Labels)
 	if op.Limits != nil {
@@ -166,6 +167,9 @@ func (*Stop) code() code { return codeStop }
 func (op *Stop) apply(t *Thread) error {
 	if op.Status == Cancelled {
 		t.keepCause()
+	}
+	if op.Status == Running {
+		t.sequel(op.At)
 	}
 	t.Status, t.Driving, t.Wake, t.Failure = op.Status, false, op.Wake, op.Failure
 	if op.Status != Running && op.Status != Sleeping {

@@ -24,7 +24,6 @@ func action[T any](in *Inspector, name string, do func(ctx context.Context, thre
 			return nil, err
 		}
 		in.cfg.Logger.Info("inspector: "+name, "thread", thread, "from", r.RemoteAddr)
-		in.proceed(thread)
 		return nil, nil
 	}}
 }

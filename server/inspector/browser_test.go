@@ -171,7 +171,8 @@ func resumed(t *testing.T, browser *rod.Browser, s *shop) {
 	p.see(".moment", "asked")
 }
 
-func resumedByWorker(t *testing.T, browser *rod.Browser, s *shop) {
+func resumedByWorker(t *testing.T, browser *rod.Browser, _ *shop) {
+	s := newUnservedShop(t)
 	s.run("t", 0, "", graph.BreakBefore("reply"))
 	p := open(t, browser, serve(t, s.store, inspector.Config{}), at("t", ""))
 	p.see(".note", "breakpoint, before reply")

@@ -2,8 +2,7 @@ package inspector
 
 import (
 	"context"
-	"errors"
-	"sync"
+	"slices"
 
 	"github.com/belay-go/belay/graph"
 	"github.com/belay-go/belay/resilience"
@@ -15,66 +14,37 @@ type Graph interface {
 	Breakers() []resilience.BreakerStatus
 }
 
-// Drive wraps g so that the inspector itself goes on with a run after an action,
-// in the background. It is for programs that have no worker.
-func Drive[S any](g *graph.Graph[S]) Graph {
-	return driven{g, func(ctx context.Context, thread string) error {
-		_, err := g.Drive(ctx, thread)
-		return err
-	}}
-}
+// Drive wraps g so that the inspector runs graph.Work for it, until it is closed. It is
+// for programs that have no worker.
+func Drive[S any](g *graph.Graph[S]) Graph { return driven{g, g} }
 
 type driven struct {
 	Graph
-	drive func(ctx context.Context, thread string) error
+	workable graph.Workable
 }
 
-func (in *Inspector) driver(name string) (driven, bool) {
-	for _, g := range in.cfg.Graphs {
-		if d, ok := g.(driven); ok && d.Name() == name {
-			return d, true
-		}
-	}
-	return driven{}, false
-}
-
-// proceed drives a thread that an action has made ready, if its graph is driven here.
-func (in *Inspector) proceed(thread string) {
-	in.runs.start(func(ctx context.Context) {
-		row, err := in.threads.Store().Thread(ctx, thread)
-		if d, ok := in.driver(row.Graph); ok && row.Status == string(graph.Running) {
-			err = d.drive(ctx, thread)
-		}
-		if err != nil && ctx.Err() == nil && !errors.Is(err, graph.ErrBusy) && !errors.Is(err, graph.ErrCancelled) {
-			in.cfg.Logger.Error("inspector: the run stopped", "thread", thread, "error", err)
-		}
+func (in *Inspector) drives(name string) bool {
+	return slices.ContainsFunc(in.cfg.Graphs, func(g Graph) bool {
+		_, ok := g.(driven)
+		return ok && g.Name() == name
 	})
 }
 
-// background runs functions that outlive their requests, until it is closed.
-type background struct {
-	ctx  context.Context
-	stop context.CancelFunc
-	mu   sync.Mutex // orders start with close
-	wg   sync.WaitGroup
-}
-
-func newBackground() *background {
-	ctx, stop := context.WithCancel(context.Background())
-	return &background{ctx: ctx, stop: stop}
-}
-
-func (b *background) start(fn func(context.Context)) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.ctx.Err() == nil {
-		b.wg.Go(func() { fn(b.ctx) })
+// work drives the graphs that are wrapped in Drive, if any, until ctx ends.
+func (in *Inspector) work(ctx context.Context) {
+	var graphs []graph.Workable
+	for _, g := range in.cfg.Graphs {
+		if d, ok := g.(driven); ok {
+			graphs = append(graphs, d.workable)
+		}
 	}
-}
-
-func (b *background) close() {
-	b.mu.Lock()
-	b.stop()
-	b.mu.Unlock()
-	b.wg.Wait()
+	if graphs == nil {
+		return
+	}
+	failed := func(thread string, err error) {
+		in.cfg.Logger.Error("inspector: the run stopped", "thread", thread, "error", err)
+	}
+	if err := graph.Work(ctx, graphs, graph.Drain(0), graph.ForHost(graph.Host{Failed: failed})); err != nil {
+		in.cfg.Logger.Error("inspector: no more runs are driven", "error", err)
+	}
 }

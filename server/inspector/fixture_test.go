@@ -82,6 +82,14 @@ func serve(t testing.TB, store checkpoint.Store, cfg inspector.Config) (url stri
 }
 
 func newShop(t testing.TB) *shop {
+	var latencies observe.Latencies
+	s := newUnservedShop(t, graph.Listen(latencies.Listen))
+	s.url = serve(t, s.store, inspector.Config{Graphs: []inspector.Graph{inspector.Drive(s.graph)}, Latencies: &latencies})
+	return s
+}
+
+// newUnservedShop returns a shop for which nothing works.
+func newUnservedShop(t testing.TB, opts ...graph.CompileOption) *shop {
 	s := &shop{t: t, store: newStore(t)}
 	b := graph.New[ticket]("support")
 	b.Node("triage", func(context.Context, *ticket) error { return nil })
@@ -106,11 +114,9 @@ func newShop(t testing.TB) *shop {
 	b.Edge("hand_over", "reply")
 	b.Edge("reply", graph.End)
 
-	var latencies observe.Latencies
 	var err error
-	s.graph, err = b.Compile(s.store, graph.Listen(latencies.Listen))
+	s.graph, err = b.Compile(s.store, opts...)
 	require.NoError(t, err)
-	s.url = serve(t, s.store, inspector.Config{Graphs: []inspector.Graph{inspector.Drive(s.graph)}, Latencies: &latencies})
 	return s
 }
 

@@ -1,6 +1,7 @@
 package inspector
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/belay-go/belay/checkpoint"
 	"github.com/belay-go/belay/graph"
@@ -44,7 +46,8 @@ type Inspector struct {
 	origins *http.CrossOriginProtection
 	assets  map[string]asset
 	routes  map[string]route
-	runs    *background
+	stop    context.CancelFunc
+	working sync.WaitGroup
 }
 
 // New returns an inspector of the threads in store.
@@ -68,7 +71,7 @@ func New(store checkpoint.Store, cfg Config) (*Inspector, error) {
 	}
 	in := &Inspector{
 		threads: graph.Open(store), cfg: cfg, key: sha256.Sum256([]byte(key)),
-		origins: http.NewCrossOriginProtection(), assets: assets, runs: newBackground(),
+		origins: http.NewCrossOriginProtection(), assets: assets,
 	}
 	in.routes = map[string]route{
 		"threads": {http.MethodGet, in.list},
@@ -82,6 +85,9 @@ func New(store checkpoint.Store, cfg Config) (*Inspector, error) {
 		"fork":    action(in, "fork", in.fork),
 		"cancel":  action(in, "cancel", in.cancel),
 	}
+	ctx, stop := context.WithCancel(context.Background())
+	in.stop = stop
+	in.working.Go(func() { in.work(ctx) })
 	return in, nil
 }
 
@@ -105,7 +111,8 @@ func chooseKey(cfg Config) (string, error) {
 // Close stops the runs that the inspector is driving, leaves them for a worker,
 // and waits for them. It does not close the store.
 func (in *Inspector) Close() error {
-	in.runs.close()
+	in.stop()
+	in.working.Wait()
 	return nil
 }
 

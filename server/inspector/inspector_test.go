@@ -276,7 +276,7 @@ func TestCloseLeavesADrivenRunForAWorker(t *testing.T) {
 	b.Edge("wait", graph.End)
 	g, err := b.Compile(store)
 	require.NoError(t, err)
-	_, err = g.Start(t.Context(), "t", nil)
+	_, err = g.Run(t.Context(), "t", nil, graph.BreakBefore("wait"))
 	require.NoError(t, err)
 	in, err := inspector.New(store, inspector.Config{Key: key, Graphs: []inspector.Graph{inspector.Drive(g)}})
 	require.NoError(t, err)

@@ -58,7 +58,7 @@ func (in *Inspector) thread(r *http.Request) (any, error) {
 	all := conversation(view.State, 2)
 	view.Earlier = max(len(all)-cmp.Or(int(messages), messagesPage), 0)
 	view.Messages, view.State = all[view.Earlier:], nil
-	_, view.Driven = in.driver(view.Graph)
+	view.Driven = in.drives(view.Graph)
 	view.History, err = in.page(ctx, id, graph.Page{Limit: historyPage})
 	return view, err
 }
