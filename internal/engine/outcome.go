@@ -30,7 +30,9 @@ func (w *Write) conclude(ctx context.Context, before journal.EffectStatus, resul
 			op.Result = result
 		} else {
 			var final error
-			wait, final = d.planRetry(ctx, tx, &w.Policy, e.Tries, resend, sendErr)
+			if cutOff := tx.Lost() != nil && op.Status == journal.EffectFailed; !cutOff { // else the next driver sends it
+				wait, final = d.planRetry(ctx, tx, &w.Policy, e.Tries, resend, sendErr)
+			}
 			if final == nil {
 				op.RetryAt = After(wait)
 			}
