@@ -41,6 +41,7 @@ func TestFleet(t *testing.T) {
 		"ExpiresAQuestion":                      expiresAQuestion,
 		"CancelsRunningAndSleepingRuns":         cancelsRunningAndSleepingRuns,
 		"HandsOutMail":                          handsOutMail,
+		"DrivesAServersTurn":                    drivesAServersTurn,
 		"PassesTheOwnerAsFairnessKey":           passesTheOwnerAsFairnessKey,
 		"ReachesThreadsBehindMisfits":           reachesThreadsBehindMisfits,
 		"TakesOverAnEarlierVersionsWorkflows":   takesOverAnEarlierVersionsWorkflows,
