@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -148,6 +149,9 @@ func (s *Session) append(w checkpoint.Write) error {
 		}
 		time.Sleep(wait)
 		err = s.store.Append(s.io, s.lease, w)
+	}
+	if err != nil && s.io.Err() != nil { // the call hung until the lease had run out, or was aborted
+		err = cmp.Or(s.Lost(), err)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot save record %d: %w", w.Seq, err)
