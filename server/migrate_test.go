@@ -37,7 +37,7 @@ func formerStore(t *testing.T) (checkpoint.Store, time.Time) {
 	store := newShop(t).store
 	_, err = checkpoint.Copy(t.Context(), store, file, checkpoint.CopyOptions{})
 	require.NoError(t, err)
-	rows, err := store.List(t.Context(), checkpoint.Query{Limit: 1})
+	rows, err := file.List(t.Context(), checkpoint.Query{Limit: 1})
 	require.NoError(t, err)
 	return store, rows[0].Updated
 }
