@@ -311,7 +311,8 @@ func TestFullMailboxStillTakesDecisions(t *testing.T) {
 
 func TestDecisionsReachABusyDriverAndTheFirstWins(t *testing.T) {
 	bubble(t, func(w *world) {
-		g := w.compile(fan(asks, doing(w.effect("refund", first(errLost))), after(time.Minute, w.logs("slow"))))
+		quick := after(time.Millisecond, nothing[doc]) // whose commit stores the question
+		g := w.compile(fan(asks, doing(w.effect("refund", first(errLost))), quick, after(time.Minute, w.logs("slow"))))
 		wait := w.running(w.ctx, g)
 		pass(time.Second)
 		snap, err := g.State(w.ctx, "t")
